@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.24)
+project(fusenorm VERSION 0.1.0 LANGUAGES C CXX
+  DESCRIPTION "Fused LayerNorm and RMSNorm kernels for CPU inference")
+
+option(FUSENORM_KERNELS_ONLY "Build fusenorm::kernels alone, which needs Highway only" OFF)
+option(FUSENORM_BUILD_CLI "Build the fusenorm command" ${PROJECT_IS_TOP_LEVEL})
+option(FUSENORM_BUILD_BENCH "Build the benchmarks" OFF)
+option(FUSENORM_WERROR "Treat compiler warnings as errors" OFF)
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests" ON)
+  option(BUILD_SHARED_LIBS "Build libfusenorm as a shared library" OFF)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+  endif()
+endif()
+
+# These stay within this directory, so a host's own settings are untouched.
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+# The accuracy contract needs IEEE arithmetic exactly as written, whatever flags a host passes down.
+add_compile_options(-Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-errno
+  $<$<BOOL:${FUSENORM_WERROR}>:-Werror>)
+
+include(GNUInstallDirs)
+include(cmake/layers.cmake)
+include(third_party/dependencies.cmake)
+
+add_subdirectory(runtime/base)
+add_subdirectory(simd)
+add_subdirectory(runtime)
+include(cmake/install.cmake)
+
+if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(FUSENORM_BUILD_BENCH)
+  add_subdirectory(bench)
+endif()

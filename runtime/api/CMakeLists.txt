@@ -1,0 +1,7 @@
+fusenorm_layer(norm_api KERNELS USES parallel simd SOURCES library_api.cc pool_api.cc)
+set_source_files_properties(library_api.cc PROPERTIES
+  COMPILE_DEFINITIONS FUSENORM_VERSION="${PROJECT_VERSION}")
+
+if(NOT FUSENORM_KERNELS_ONLY)
+  fusenorm_layer(model_api USES parallel SOURCES tbb_pool_api.cc)
+endif()

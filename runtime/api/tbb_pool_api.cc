@@ -1,0 +1,11 @@
+// The C entry point that needs oneTBB, kept out of fusenorm::kernels.
+
+#include "guard.h"
+#include "pool.h"
+
+fusenorm_status fusenorm_pool_create(size_t threads, fusenorm_pool** pool) {
+  return fusenorm::Guard([&] {
+    fusenorm::RequireNonNull(pool, "pool");
+    *pool = fusenorm::MakeTbbPool(threads).release();
+  });
+}

@@ -1,0 +1,70 @@
+# Shared by ./dev and scripts/checks/: set-up of packages, builds and Python environments.
+# shellcheck shell=bash
+
+set -euo pipefail
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Downloads that outlive a checkout: Python environments, peers, an emulator's kernel.
+CACHE=${FUSENORM_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/fusenorm}
+BUILD_PACKAGES=(g++ cmake ninja-build libhwy-dev libtbb-dev nlohmann-json3-dev libcli11-dev)
+TEST_PACKAGES=("${BUILD_PACKAGES[@]}" libgtest-dev libgmock-dev)
+
+if command -v ccache >/dev/null; then
+  export CMAKE_C_COMPILER_LAUNCHER=ccache CMAKE_CXX_COMPILER_LAUNCHER=ccache
+fi
+CORES=$(getconf _NPROCESSORS_ONLN)
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$CORES}
+export CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-$CORES}
+
+say() { echo "dev: $*" >&2; }
+die() { say "$@"; exit 1; }
+
+# need_packages NAME...: installs the Debian packages that are missing. Without apt, does nothing.
+need_packages() {
+  command -v apt-get >/dev/null || return 0
+  local package missing=() sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) =~ (^|$'\n')installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+    sudo=(sudo)
+  fi
+  say "installing Debian packages: ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# build PRESET [TARGET...]: configures and builds a CMake preset. Prints to standard error only.
+build() {
+  local preset=$1
+  shift
+  (cd "$ROOT" && cmake --preset "$preset" --log-level=WARNING >/dev/null &&
+    cmake --build --preset "$preset" ${1:+--target "$@"} >&2)
+}
+
+# need_python NAME...: installs those packages, at the versions in scripts/constraints.txt, into one
+# shared environment, and puts it first on PATH.
+need_python() {
+  if [[ ! -x $CACHE/venv/bin/pip ]]; then
+    need_packages python3-venv python3-dev
+    python3 -m venv "$CACHE/venv"
+  fi
+  export PATH=$CACHE/venv/bin:$PATH
+  python -m pip install -q -c "$ROOT/scripts/constraints.txt" "$@" >&2
+}
+
+# need_conda NAME SPEC...: installs conda-forge packages into $CACHE/NAME. Fails without a client.
+need_conda() {
+  local prefix=$CACHE/$1 client
+  shift
+  [[ -f $prefix/.installed && $(<"$prefix/.installed") == "$*" ]] && return 0
+  client=$(command -v micromamba || command -v mamba || command -v conda) ||
+    { say "$* comes from conda-forge: install micromamba, mamba or conda"; return 1; }
+  say "installing from conda-forge: $*"
+  rm -rf "$prefix"
+  "$client" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2 &&
+    echo "$*" >"$prefix/.installed"
+}

@@ -1,0 +1,25 @@
+fusenorm_require(GTest)
+
+add_library(fusenorm_test_support OBJECT support/test_main.cc)
+target_include_directories(fusenorm_test_support PUBLIC support)
+target_link_libraries(fusenorm_test_support PUBLIC fusenorm_base GTest::gtest GTest::gmock)
+
+# fusenorm_test(<name> [EACH_TARGET] SOURCES ...) builds <name>_test. With EACH_TARGET, CTest runs it
+# once per SIMD target, as <name>.<target>, and reports a target that the CPU lacks as skipped.
+function(fusenorm_test name)
+  cmake_parse_arguments(arg "EACH_TARGET" "" "SOURCES" ${ARGN})
+  add_executable(${name}_test ${arg_SOURCES})
+  target_link_libraries(${name}_test PRIVATE fusenorm_test_support fusenorm_internal)
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  # Test bodies are mostly macro expansions, which take long to optimize and gain nothing.
+  target_compile_options(${name}_test PRIVATE -O0)
+  if(NOT arg_EACH_TARGET)
+    add_test(NAME ${name} COMMAND ${name}_test)
+    return()
+  endif()
+  foreach(target IN LISTS FUSENORM_TARGETS)
+    add_test(NAME ${name}.${target} COMMAND ${name}_test)
+    set_tests_properties(${name}.${target} PROPERTIES
+      ENVIRONMENT FUSENORM_TARGET=${target} SKIP_RETURN_CODE 77)
+  endforeach()
+endfunction()
