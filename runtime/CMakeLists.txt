@@ -1,4 +1,7 @@
 add_subdirectory(parallel)
+if(NOT FUSENORM_KERNELS_ONLY)
+  add_subdirectory(io)
+endif()
 add_subdirectory(api)
 
 function(fusenorm_product library layers)

@@ -1,0 +1,160 @@
+// Files through POSIX descriptors.
+
+#include "file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <climits>
+#include <cstdio>
+#include <cstdlib>
+#include <random>
+#include <system_error>
+
+#include "failure.h"
+
+namespace fusenorm::io {
+namespace {
+
+constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
+// Some systems refuse a larger transfer.
+constexpr size_t kMaxTransferBytes = size_t{1} << 30;
+
+[[noreturn]] void FailWithErrno(const char* verb, const std::string& path) {
+  const int code = errno;
+  Fail(FUSENORM_BAD_FILE, "cannot %s %s: %s", verb, path.c_str(),
+       std::generic_category().message(code).c_str());
+}
+
+void WriteAll(const Descriptor& file, std::initializer_list<std::string_view> parts,
+              const std::string& path) {
+  for (std::string_view rest : parts) {
+    while (!rest.empty()) {
+      const ssize_t count =
+          write(file.get(), rest.data(), std::min(rest.size(), kMaxTransferBytes));
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) FailWithErrno("write", path);
+      rest.remove_prefix(count);
+    }
+  }
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+// Without O_NONBLOCK, opening a pipe would wait for a writer.
+InputFile::InputFile(std::string path)
+    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status {};
+  if (descriptor_.get() < 0 || fstat(descriptor_.get(), &status) != 0) FailWithErrno("open", path_);
+  if (!S_ISREG(status.st_mode)) {
+    Fail(FUSENORM_BAD_FILE, "%s is %s; a regular file is needed", path_.c_str(),
+         S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+  }
+  size_ = status.st_size;
+  if (size_ >= kLfsPointerStart.size() &&
+      ReadText(0, kLfsPointerStart.size()) == kLfsPointerStart) {
+    Fail(FUSENORM_BAD_FILE, "%s is a Git LFS pointer, not the file itself: run `git lfs pull`",
+         path_.c_str());
+  }
+}
+
+void InputFile::Read(uint64_t offset, size_t bytes, void* out) const {
+  for (size_t done = 0; done < bytes;) {
+    const ssize_t count =
+        pread(descriptor_.get(), static_cast<char*>(out) + done,
+              std::min(bytes - done, kMaxTransferBytes), static_cast<off_t>(offset + done));
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) FailWithErrno("read", path_);
+    if (count == 0) Fail(FUSENORM_BAD_FILE, "%s was truncated while it was read", path_.c_str());
+    done += count;
+  }
+}
+
+std::string InputFile::ReadText(uint64_t offset, size_t bytes) const {
+  std::string text(bytes, '\0');
+  Read(offset, bytes, text.data());
+  return text;
+}
+
+bool Exists(const std::string& path) {
+  struct stat status {};
+  return lstat(path.c_str(), &status) == 0;
+}
+
+std::string PathIn(const std::string& folder, std::string_view name) {
+  struct stat status {};
+  if (stat(folder.c_str(), &status) != 0) FailWithErrno("open the model folder", folder);
+  if (!S_ISDIR(status.st_mode)) {
+    Fail(FUSENORM_BAD_FILE,
+         "%s is not a folder: name the folder that holds config.json and the safetensors files",
+         folder.c_str());
+  }
+  return folder + (folder.ends_with('/') ? "" : "/") + std::string(name);
+}
+
+void WriteAtomically(const std::string& path, std::initializer_list<std::string_view> parts) {
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {  // /dev/null or a pipe, which a rename would replace.
+    const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
+    if (file.get() < 0) FailWithErrno("write", path);
+    WriteAll(file, parts, path);
+    return;
+  }
+  // A rename would also replace a read-only file, and a link instead of the file that it names.
+  if (exists && access(path.c_str(), W_OK) != 0) FailWithErrno("write", path);
+  char resolved[PATH_MAX];
+  const std::string target = realpath(path.c_str(), resolved) != nullptr ? resolved : path;
+
+  const std::string temporary = target.substr(0, target.rfind('/') + 1) + ".fusenorm-" +
+                                std::to_string(std::random_device{}());
+  Descriptor file(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (file.get() < 0) FailWithErrno("write", path);
+  try {
+    if (exists) fchmod(file.get(), old.st_mode & 0777);  // Some file systems have no modes.
+    WriteAll(file, parts, path);
+    if (close(file.Release()) != 0 || std::rename(temporary.c_str(), target.c_str()) != 0) {
+      FailWithErrno("write", path);
+    }
+  } catch (...) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
+std::string Printable(std::string_view text) {
+  constexpr size_t kMaxBytes = 200;
+  constexpr std::string_view kHex = "0123456789abcdef";
+  std::string line;
+  for (const unsigned char byte : text.substr(0, kMaxBytes)) {
+    if (byte >= ' ' && byte <= '~') {
+      line += static_cast<char>(byte);
+    } else {
+      line += {'\\', 'x', kHex[byte >> 4], kHex[byte & 15]};
+    }
+  }
+  return text.size() > kMaxBytes ? line + "..." : line;
+}
+
+std::string ShapeText(std::span<const size_t> shape) {
+  std::string text;
+  for (const size_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return '[' + Printable(text) + ']';
+}
+
+size_t ArrayBytes(std::span<const size_t> shape, size_t element_bytes) {
+  size_t bytes = element_bytes;
+  for (const size_t extent : shape) {
+    if (extent != 0 && __builtin_mul_overflow(bytes, extent, &bytes)) return SIZE_MAX;
+  }
+  return std::find(shape.begin(), shape.end(), 0) == shape.end() ? bytes : 0;
+}
+
+}  // namespace fusenorm::io
