@@ -23,3 +23,8 @@ function(fusenorm_test name)
       ENVIRONMENT FUSENORM_TARGET=${target} SKIP_RETURN_CODE 77)
   endforeach()
 endfunction()
+
+option(FUSENORM_BUILD_FUZZERS "Build the libFuzzer targets; needs clang" OFF)
+if(FUSENORM_BUILD_FUZZERS)
+  add_subdirectory(fuzz)
+endif()

@@ -177,7 +177,8 @@ void CheckDataSize(const InputFile& file, const NpyHeader& header) {
   }
   const size_t needed = ArrayBytes(header.shape, header.element_bytes);
   const size_t present = file.size() - header.data_start;
-  if (needed == SIZE_MAX) {
+  // In the widest type, since an empty array of a narrow one may be converted and written again.
+  if (ArrayBytes(header.shape, sizeof(double)) == SIZE_MAX) {
     Fail(FUSENORM_BAD_FILE, "%s has shape %s, whose size overflows", path,
          ShapeText(header.shape).c_str());
   }
