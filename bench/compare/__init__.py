@@ -1,0 +1,1 @@
+"""Makes the benchmark programs take turns, and reports on their timings."""
