@@ -24,6 +24,8 @@ function(fusenorm_test name)
   endforeach()
 endfunction()
 
+fusenorm_test(io SOURCES io/checkpoint_test.cc io/config_test.cc io/npy_test.cc)
+
 option(FUSENORM_BUILD_FUZZERS "Build the libFuzzer targets; needs clang" OFF)
 if(FUSENORM_BUILD_FUZZERS)
   add_subdirectory(fuzz)
