@@ -1,4 +1,5 @@
 add_subdirectory(parallel)
+add_subdirectory(ops)
 if(NOT FUSENORM_KERNELS_ONLY)
   add_subdirectory(io)
 endif()

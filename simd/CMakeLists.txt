@@ -26,3 +26,5 @@ function(fusenorm_kernel_layers name)
 endfunction()
 
 fusenorm_layer(simd KERNELS SOURCES target.cc)
+fusenorm_kernel_layers(norm_kernels KERNELS SOURCES
+  norm_kernels.cc direct_f32.cc direct_bf16.cc direct_f16.cc tiled_norm.cc quantize.cc)

@@ -3,6 +3,8 @@
 #ifndef FUSENORM_SIMD_CONVERT_INL_H_
 #define FUSENORM_SIMD_CONVERT_INL_H_
 
+#include <type_traits>
+
 #include "elements.h"
 #include "per_target.h"
 
@@ -54,6 +56,20 @@ HWY_INLINE void Narrow(Floats v, F16* to) {
 }
 
 #endif  // FUSENORM_SCALAR
+
+// The nearest value that T can hold.
+template <class T>
+HWY_INLINE Floats RoundTo(Floats v) {
+#if FUSENORM_SCALAR
+  return hn::Set(df, ToFloat(FromFloat<T>(hn::GetLane(v))));
+#else
+  if constexpr (std::is_same_v<T, F16>) return hn::PromoteTo(df, hn::DemoteTo(df16, v));
+  if constexpr (std::is_same_v<T, Bf16>) {
+    return hn::BitCast(df, hn::And(NearestBf16(v), hn::Set(du, 0xFFFF0000)));
+  }
+  return v;
+#endif
+}
 
 FUSENORM_END_TARGET
 

@@ -1,4 +1,4 @@
-fusenorm_layer(norm_api KERNELS USES parallel simd SOURCES library_api.cc pool_api.cc)
+fusenorm_layer(norm_api KERNELS USES norm_ops SOURCES library_api.cc pool_api.cc norm_api.cc)
 set_source_files_properties(library_api.cc PROPERTIES
   COMPILE_DEFINITIONS FUSENORM_VERSION="${PROJECT_VERSION}")
 

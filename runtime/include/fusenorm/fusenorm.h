@@ -119,7 +119,7 @@ typedef struct fusenorm_moments {
  *   z = (s - mean) / sqrt(variance + eps)    or, for RMSNorm, s / sqrt(mean(s^2) + eps)
  *   y = z * (weight + weight_offset) + bias  in float32, rounded once to y's type
  *
- * `y` and `sum` may each be in place: the data, stride and element size of x, residual or gate.
+ * `sum` may replace x or residual, and `y` those or gate: the same data, stride and element size.
  * Otherwise no output may share a byte with another operand. Interleaved rows share none.
  *
  * Start from fusenorm_args_init. Fields are only ever appended, and a later field's default is 0.

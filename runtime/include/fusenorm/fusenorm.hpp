@@ -59,13 +59,15 @@ class ThreadPool {
   std::unique_ptr<fusenorm_pool, void (*)(fusenorm_pool*)> pool_{nullptr, fusenorm_pool_destroy};
 };
 
-inline fusenorm_input Input(const void* data, fusenorm_type type, size_t stride = 0) {
+template <class T>
+fusenorm_input Input(const T* data, fusenorm_type type, size_t stride = 0) {
   return {data, type, stride};
 }
 inline fusenorm_input Input(const float* data, size_t stride = 0) {
   return {data, FUSENORM_F32, stride};
 }
-inline fusenorm_output Output(void* data, fusenorm_type type, size_t stride = 0) {
+template <class T>
+fusenorm_output Output(T* data, fusenorm_type type, size_t stride = 0) {
   return {data, type, stride};
 }
 inline fusenorm_output Output(float* data, size_t stride = 0) {

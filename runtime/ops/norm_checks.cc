@@ -1,0 +1,154 @@
+#include "norm_checks.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "operands.h"
+
+namespace fusenorm {
+namespace {
+
+using simd::NormCall;
+
+void CheckOptions(const NormCall& call) {
+  if (call.kind != FUSENORM_LAYER_NORM && call.kind != FUSENORM_RMS_NORM) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "kind is %d: it must be FUSENORM_LAYER_NORM or FUSENORM_RMS_NORM", call.kind);
+  }
+  CheckEps(call.eps);
+  if (!std::isfinite(call.x_scale)) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "x_scale is %g: it must be finite", call.x_scale);
+  }
+  if (!std::isfinite(call.weight_offset)) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "weight_offset is %g: it must be finite", call.weight_offset);
+  }
+  if (call.gate_position != FUSENORM_GATE_AFTER && call.gate_position != FUSENORM_GATE_BEFORE) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "gate_position is %d: it must be FUSENORM_GATE_AFTER or FUSENORM_GATE_BEFORE",
+         call.gate_position);
+  }
+}
+
+void ResolveGroups(NormCall& call) {
+  call.groups = std::max<size_t>(call.groups, 1);
+  call.width = call.groups == 1 ? call.cols : call.cols / call.groups;
+  if (call.width * call.groups != call.cols) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "groups is %zu, which does not divide cols, %zu", call.groups,
+         call.cols);
+  }
+  if (call.weight_cols == 0) call.weight_cols = call.cols;
+  if (call.weight_cols != call.cols && call.weight_cols != call.width) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "weight_cols is %zu: it must be cols, %zu, or one group's width, %zu", call.weight_cols,
+         call.cols, call.width);
+  }
+}
+
+template <class Block>
+Packing BlockPacking(const char* type, size_t cols) {
+  if (cols % Block::kValues != 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "cols is %zu: y.type %s needs a multiple of its block of %zu",
+         cols, type, Block::kValues);
+  }
+  return {Block::kValues, sizeof(Block), alignof(Block)};
+}
+
+Packing OutputPacking(const NormCall& call) {
+  if (IsFloat(call.y.type)) return FloatPacking("y", call.y.type);
+  if (call.y.type == FUSENORM_I8) return kPackingOf<int8_t>;
+  if (call.y.type == FUSENORM_Q8_0) return BlockPacking<simd::BlockQ8_0>("Q8_0", call.cols);
+  if (call.y.type == FUSENORM_Q8_K) return BlockPacking<simd::BlockQ8_K>("Q8_K", call.cols);
+  Fail(FUSENORM_INVALID_ARGUMENT,
+       "y.type is %d: it must be FUSENORM_F32, _F16, _BF16, _I8, _Q8_0 or _Q8_K", call.y.type);
+}
+
+void CheckInt8Scale(const NormCall& call) {
+  const bool fixed = call.y_fixed_scale != 0;
+  const bool per_token = call.y_scales != nullptr;
+  if (call.y.type != FUSENORM_I8) {
+    if (!fixed && !per_token) return;
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s is set, but y.type is not FUSENORM_I8",
+         fixed ? "y_fixed_scale" : "y_scales");
+  }
+  if (!(call.y_fixed_scale >= 0) || std::isinf(call.y_fixed_scale)) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "y_fixed_scale is %g: it must be finite and positive, or 0",
+         call.y_fixed_scale);
+  }
+  if (fixed == per_token) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "y.type FUSENORM_I8 needs exactly one of y_scales and y_fixed_scale, and has %s",
+         fixed ? "both" : "neither");
+  }
+}
+
+void CheckGivenMoments(const NormCall& call) {
+  for (size_t i = 0; i < call.rows * call.groups; ++i) {
+    const fusenorm_moments& moments = call.moments[i];
+    if (moments.count < call.width || moments.m2 < 0) {
+      Fail(FUSENORM_INVALID_ARGUMENT,
+           "moments[%zu] has count %zu and m2 %g: it must cover at least these %zu columns, with "
+           "an m2 that is not negative",
+           i, static_cast<size_t>(moments.count), moments.m2, call.width);
+    }
+  }
+}
+
+size_t LastLevelCacheBytes() {
+  // Servers report a whole socket's cache, of which one core reaches or keeps about this much.
+  constexpr long kMost = 32 << 20;
+#ifdef _SC_LEVEL3_CACHE_SIZE
+  const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
+  if (reported > 0) return std::min(reported, kMost);
+#endif
+  return kMost;
+}
+
+}  // namespace
+
+bool OutgrowsCache(size_t bytes) {
+  static const size_t kCacheBytes = LastLevelCacheBytes();
+  return bytes > kCacheBytes;
+}
+
+bool ResolveNormCall(NormCall& call) {
+  CheckOptions(call);
+  ResolveGroups(call);
+  const size_t rows = call.rows;
+  const size_t cols = call.cols;
+  if (rows == 0 || cols == 0) return false;
+  if (call.x.data == nullptr) Fail(FUSENORM_INVALID_ARGUMENT, "x.data is null");
+
+  Operands operands;
+  Operands::Set addends = operands.AddMatrix("x", call.x, rows, cols);
+  addends |= operands.AddMatrix("residual", call.residual, rows, cols);
+  const Operands::Set gate = operands.AddMatrix("gate", call.gate, rows, cols);
+  operands.AddVector("x_bias", call.x_bias, cols);
+  const size_t statistics = rows * call.groups;  // No more than x has elements.
+  if (call.moments_out != nullptr) {
+    if (call.sum.data != nullptr) FloatPacking("sum", call.sum.type);
+    operands.AddOutputArray("moments", call.moments_out, statistics);
+  } else {
+    if (call.y.data == nullptr) Fail(FUSENORM_INVALID_ARGUMENT, "y.data is null");
+    operands.AddVector("weight", call.weight, call.weight_cols);
+    operands.AddVector("bias", call.bias, call.weight_cols);
+    operands.AddInputArray("moments", call.moments, statistics);
+    if (call.sum.data != nullptr) {
+      operands.AddOutput("sum", call.sum.data, FloatPacking("sum", call.sum.type), rows, cols,
+                         call.sum.stride, addends);
+    }
+    operands.AddOutput("y", call.y.data, OutputPacking(call), rows, cols, call.y.stride,
+                       addends | gate);
+    CheckInt8Scale(call);
+    operands.AddOutputArray("y_scales", call.y_scales, rows);
+    operands.AddOutputArray("mean", call.mean, statistics);
+    operands.AddOutputArray("inv_std", call.inv_std, statistics);
+    if (call.moments != nullptr) CheckGivenMoments(call);
+  }
+  call.bytes = operands.bytes();
+  call.stream = OutgrowsCache(call.bytes);
+  return true;
+}
+
+}  // namespace fusenorm

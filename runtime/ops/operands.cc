@@ -1,0 +1,77 @@
+#include "operands.h"
+
+namespace fusenorm {
+namespace {
+
+bool Meets(const Extent& extent, uintptr_t begin, uintptr_t end) {
+  // Only the first row that ends after `begin` can.
+  const uintptr_t first_end = extent.begin + extent.row_bytes;
+  const size_t row = begin < first_end ? 0 : (begin - first_end) / extent.stride + 1;
+  return row < extent.rows && extent.begin + row * extent.stride < end;
+}
+
+bool ShareAByte(const Extent& a, const Extent& b) {
+  if (a.begin < b.begin) return ShareAByte(b, a);
+  // With one stride, each later row of `a` lies among b's as its first does.
+  const size_t rows = a.stride == b.stride ? 1 : a.rows;
+  for (size_t row = 0; row < rows; ++row) {
+    const uintptr_t begin = a.begin + row * a.stride;
+    if (Meets(b, begin, begin + a.row_bytes)) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void FailOnType(const char* name, fusenorm_type type) {
+  Fail(FUSENORM_INVALID_ARGUMENT, "%s.type is %d: it must be FUSENORM_F32, _F16 or _BF16", name,
+       type);
+}
+
+void FailOnEps(float eps) {
+  Fail(FUSENORM_INVALID_ARGUMENT, "eps is %g: it must be finite and not negative", eps);
+}
+
+size_t CheckedProduct(size_t a, size_t b, const char* what) {
+  size_t product = 0;
+  if (__builtin_mul_overflow(a, b, &product)) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s overflows: %zu times %zu", what, a, b);
+  }
+  return product;
+}
+
+void Operands::FailOnLayout(const Extent& extent, Packing packing, size_t cols) {
+  if (extent.begin % packing.alignment != 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s is misaligned: its address must be a multiple of %zu",
+         extent.name, packing.alignment);
+  }
+  if (cols / packing.values <= PTRDIFF_MAX / packing.bytes) {
+    if (extent.stride < extent.row_bytes) {
+      Fail(FUSENORM_INVALID_ARGUMENT,
+           "%s.stride is %zu bytes, shorter than a row of %zu: pass bytes, or 0 for dense rows",
+           extent.name, extent.stride, extent.row_bytes);
+    }
+    if (extent.stride % packing.alignment != 0) {
+      Fail(FUSENORM_INVALID_ARGUMENT,
+           "%s.stride is %zu bytes, which leaves rows misaligned: it must be a multiple of %zu",
+           extent.name, extent.stride, packing.alignment);
+    }
+  }
+  Fail(FUSENORM_INVALID_ARGUMENT,
+       "the size of %s overflows: rows is %zu, cols is %zu and its stride is %zu bytes",
+       extent.name, extent.rows, cols, extent.stride);
+}
+
+void Operands::CheckInterleaved(const Extent& output, const Extent& other, bool replaceable) {
+  if (!ShareAByte(output, other)) return;
+  if (!replaceable) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s overlaps %s: pass separate buffers", output.name,
+         other.name);
+  }
+  Fail(FUSENORM_INVALID_ARGUMENT,
+       "%s overlaps %s without being the same buffer: pass identical data, stride and element size "
+       "for in-place, or separate buffers",
+       output.name, other.name);
+}
+
+}  // namespace fusenorm
