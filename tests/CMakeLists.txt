@@ -30,3 +30,11 @@ option(FUSENORM_BUILD_FUZZERS "Build the libFuzzer targets; needs clang" OFF)
 if(FUSENORM_BUILD_FUZZERS)
   add_subdirectory(fuzz)
 endif()
+
+add_library(fusenorm_norm_reference STATIC support/matrix.cc support/norm_problem.cc
+  support/random_problem.cc support/norm_reference.cc)
+target_include_directories(fusenorm_norm_reference PUBLIC support)
+target_link_libraries(fusenorm_norm_reference PUBLIC fusenorm_internal)
+target_compile_options(fusenorm_norm_reference PRIVATE -O2)
+add_subdirectory(norm)
+add_subdirectory(parallel)

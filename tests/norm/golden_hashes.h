@@ -1,0 +1,41 @@
+// The one set of output hashes that AVX2, AVX-512 and NEON must all give. Each covers the outputs
+// of the random calls drawn from a seed, every one of which the reference has just checked.
+//
+// A deliberate change to the arithmetic or to the draws changes them; the failure prints the new
+// one.
+
+#ifndef FUSENORM_TESTS_NORM_GOLDEN_HASHES_H_
+#define FUSENORM_TESTS_NORM_GOLDEN_HASHES_H_
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <cstdio>
+
+#include "fusenorm/fusenorm.hpp"
+
+namespace fusenorm::test {
+
+struct Golden {
+  uint64_t seed;
+  uint64_t hash;
+};
+
+inline constexpr Golden kNormHashes[] = {
+    {1, 0x1009D8879FEAF995},
+    {2, 0x619A8F799638FB02},
+    {3, 0xD7F72EF09184B2ED},
+};
+
+inline void ExpectGolden(const Golden& golden, uint64_t hash) {
+  if (TargetName() == "baseline") {
+    std::puts("hash skipped: the baseline has no FMA, and does not promise the same bits");
+    return;
+  }
+  EXPECT_EQ(hash, golden.hash) << "{" << golden.seed << ", 0x" << std::hex << std::uppercase << hash
+                               << "}";
+}
+
+}  // namespace fusenorm::test
+
+#endif  // FUSENORM_TESTS_NORM_GOLDEN_HASHES_H_
