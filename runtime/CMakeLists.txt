@@ -1,7 +1,9 @@
 add_subdirectory(parallel)
 add_subdirectory(ops)
 if(NOT FUSENORM_KERNELS_ONLY)
+  add_subdirectory(graph)
   add_subdirectory(io)
+  add_subdirectory(models)
 endif()
 add_subdirectory(api)
 

@@ -104,7 +104,7 @@ FUSENORM_DEFINE_INIT(fusenorm_block_weights)
 
 typedef struct fusenorm_block_config {
   size_t size;                    /* sizeof(fusenorm_block_config). */
-  size_t hidden;                  /* Width of the hidden state; required. */
+  size_t hidden;                  /* Width of the hidden state; required. No width exceeds 2^20. */
   size_t intermediate;            /* Width inside the MLP; required. */
   size_t heads;                   /* Query heads; required. */
   size_t kv_heads;                /* Key and value heads. Divides heads; 0 means heads. */
@@ -116,7 +116,7 @@ typedef struct fusenorm_block_config {
   int causal;                     /* Nonzero makes a decoder: a token sees no later one. */
   size_t sliding_window; /* Decoders only: tokens that one sees, itself included; 0 means all. */
   double rope_theta;     /* Base of the rotary embedding, with halves paired; 0 means none. */
-  fusenorm_parameters final_norm; /* [hidden]. If it has a weight, a norm follows the last block. */
+  fusenorm_parameters final_norm; /* [hidden]. If given, a norm follows the last block. */
 } fusenorm_block_config;
 FUSENORM_DEFINE_INIT(fusenorm_block_config)
 

@@ -1,0 +1,150 @@
+// C entry points for models and sessions.
+
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "float_mode.h"
+#include "fusenorm/model.h"
+#include "guard.h"
+#include "model_session.h"
+#include "transformer.h"
+
+struct fusenorm_model {
+  std::shared_ptr<const fusenorm::Transformer> transformer;
+};
+
+struct fusenorm_session : fusenorm::ModelSession {
+  using ModelSession::ModelSession;
+};
+
+namespace {
+
+using fusenorm::Guard;
+using fusenorm::ReadSized;
+using fusenorm::RequireNonNull;
+
+template <class Options>
+Options ReadOptions(const Options* options) {
+  return options == nullptr ? Options{} : ReadSized(options, "options");
+}
+
+// Fills as much of a caller's struct as it has.
+template <class Info>
+void WriteSized(Info from, Info* to) {
+  from.size = ReadSized(to, "info").size;
+  std::memcpy(to, &from, from.size);
+}
+
+// The elements are as far apart as the caller's version of the struct is long.
+std::vector<fusenorm_block_weights> ReadBlocks(const fusenorm_block_weights* first, size_t count) {
+  if (count == 0) fusenorm::Fail(FUSENORM_INVALID_ARGUMENT, "count is 0; a stack needs a block");
+  const size_t size = ReadSized(first, "blocks").size;
+  std::vector<fusenorm_block_weights> blocks;
+  for (size_t i = 0; i < count; ++i) {
+    fusenorm_block_weights& block = blocks.emplace_back();
+    std::memcpy(&block, reinterpret_cast<const char*>(first) + i * size, size);
+    if (block.size == size) continue;
+    fusenorm::Fail(FUSENORM_INVALID_ARGUMENT,
+                   "blocks[%zu].size is %zu: start each from fusenorm_block_weights_init", i,
+                   block.size);
+  }
+  return blocks;
+}
+
+}  // namespace
+
+fusenorm_status fusenorm_model_load(const char* folder, const fusenorm_model_options* options,
+                                    fusenorm_pool* pool, fusenorm_model** model) {
+  return Guard([&] {
+    RequireNonNull(folder, "folder");
+    RequireNonNull(model, "model");
+    const fusenorm::DefaultFloatMode mode;
+    *model = new fusenorm_model{fusenorm::LoadTransformer(folder, ReadOptions(options), pool)};
+  });
+}
+
+fusenorm_status fusenorm_model_from_blocks(const fusenorm_block_config* config,
+                                           const fusenorm_block_weights* blocks, size_t count,
+                                           const fusenorm_model_options* options,
+                                           fusenorm_pool* pool, fusenorm_model** model) {
+  return Guard([&] {
+    RequireNonNull(model, "model");
+    const fusenorm::DefaultFloatMode mode;
+    const fusenorm_block_config whole = ReadSized(config, "config");
+    *model = new fusenorm_model{
+        fusenorm::StackBlocks(whole, ReadBlocks(blocks, count), ReadOptions(options), pool)};
+  });
+}
+
+void fusenorm_model_destroy(fusenorm_model* model) { delete model; }
+
+fusenorm_status fusenorm_model_get_info(const fusenorm_model* model, fusenorm_model_info* info) {
+  return Guard([&] {
+    RequireNonNull(model, "model");
+    const fusenorm::Transformer& transformer = *model->transformer;
+    WriteSized({.size = 0,
+                .family = transformer.family.c_str(),
+                .causal = transformer.causal ? 1 : 0,
+                .layers = transformer.layers,
+                .hidden = transformer.hidden,
+                .vocabulary = transformer.vocabulary,
+                .token_types = transformer.token_types,
+                .output_cols = transformer.graph.output.cols,
+                .max_positions = transformer.max_positions,
+                .weight_bytes = transformer.weights.bytes(),
+                .graph = transformer.graph_text.c_str()},
+               info);
+  });
+}
+
+fusenorm_status fusenorm_session_create(const fusenorm_model* model,
+                                        const fusenorm_session_options* options,
+                                        fusenorm_session** session) {
+  return Guard([&] {
+    RequireNonNull(model, "model");
+    RequireNonNull(session, "session");
+    *session = new fusenorm_session(model->transformer, ReadOptions(options));
+  });
+}
+
+void fusenorm_session_destroy(fusenorm_session* session) { delete session; }
+
+fusenorm_status fusenorm_session_run(fusenorm_session* session, const fusenorm_step* step,
+                                     fusenorm_pool* pool) {
+  return Guard([&] {
+    RequireNonNull(session, "session");
+    session->Run(ReadSized(step, "step"), pool);
+  });
+}
+
+fusenorm_status fusenorm_session_reset(fusenorm_session* session) {
+  return Guard([&] {
+    RequireNonNull(session, "session");
+    session->Reset();
+  });
+}
+
+fusenorm_status fusenorm_session_get_info(const fusenorm_session* session,
+                                          fusenorm_session_info* info) {
+  return Guard([&] {
+    RequireNonNull(session, "session");
+    WriteSized({.size = 0,
+                .context = session->context(),
+                .position = session->position(),
+                .arena_bytes = session->executor().arena_bytes(),
+                .cache_bytes = session->executor().cache_bytes()},
+               info);
+  });
+}
+
+fusenorm_status fusenorm_session_profile(const fusenorm_session* session,
+                                         const fusenorm_op_time** times, size_t* count) {
+  return Guard([&] {
+    RequireNonNull(session, "session");
+    RequireNonNull(times, "times");
+    RequireNonNull(count, "count");
+    *times = session->executor().profile().data();
+    *count = session->executor().profile().size();
+  });
+}
