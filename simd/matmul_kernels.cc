@@ -39,10 +39,10 @@ void Finish(const MatmulCall& call, const float* sums, size_t row, size_t count,
 }
 
 using Finisher = decltype(&Finish<Activation::kNone>);
-constexpr Finisher kFinishers[] = {
-    Finish<Activation::kGelu>, Finish<Activation::kGeluTanh>, Finish<Activation::kQuickGelu>,
-    Finish<Activation::kSilu>, Finish<Activation::kRelu>,     Finish<Activation::kSoftCap>,
-    Finish<Activation::kNone>};
+constexpr Finisher kFinishers[] = {Finish<Activation::kGelu>,      Finish<Activation::kGeluTanh>,
+                                   Finish<Activation::kQuickGelu>, Finish<Activation::kSilu>,
+                                   Finish<Activation::kRelu>,      Finish<Activation::kSoftCap>,
+                                   Finish<Activation::kNone>};
 
 // One row times kCount panels that are `apart` elements from each other.
 template <size_t kCount, class T>

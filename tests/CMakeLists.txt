@@ -26,6 +26,8 @@ endfunction()
 
 fusenorm_test(io SOURCES io/checkpoint_test.cc io/config_test.cc io/npy_test.cc)
 
+add_subdirectory(executor)
+
 option(FUSENORM_BUILD_FUZZERS "Build the libFuzzer targets; needs clang" OFF)
 if(FUSENORM_BUILD_FUZZERS)
   add_subdirectory(fuzz)

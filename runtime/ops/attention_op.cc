@@ -64,11 +64,11 @@ void AttentionOp::Run(const OpCall& call) const {
   const Tensor& y = call.outputs[0];
   size_t row = 0;
   for (const size_t length : call.lengths) {
-    RunSequence({shape_, call.position, length, q.Row(row), q.stride, k.Row(row), k.stride,
-                 v.Row(row), v.stride, y.Row(row), y.stride,
-                 shape_.causal ? call.cache : call.scratch,
-                 HeadFloats(shape_.causal ? call.context : length)},
-                call.pool);
+    RunSequence(
+        {shape_, call.position, length, q.Row(row), q.stride, k.Row(row), k.stride, v.Row(row),
+         v.stride, y.Row(row), y.stride, shape_.causal ? call.cache : call.scratch,
+         HeadFloats(shape_.causal ? call.context : length)},
+        call.pool);
     row += length;
   }
 }

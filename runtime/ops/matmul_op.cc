@@ -17,8 +17,8 @@ constexpr size_t kMinShardRows = 24;
 
 std::string MatmulOp::Details() const {
   constexpr const char* kTypes[] = {"f32", "f16", "bf16"};
-  constexpr const char* kActivations[] = {" gelu", " gelu_tanh", " quick_gelu", " silu",
-                                          " relu", " soft_cap",  ""};
+  constexpr const char* kActivations[] = {
+      " gelu", " gelu_tanh", " quick_gelu", " silu", " relu", " soft_cap", ""};
   return std::string(kTypes[weights_.type]) + (weights_.bias.empty() ? "" : " bias") +
          (weights_.gated ? " gated" : "") + kActivations[static_cast<size_t>(activation_)];
 }

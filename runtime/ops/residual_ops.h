@@ -29,7 +29,7 @@ struct NormWeights {
 
   fusenorm_kind kind = FUSENORM_LAYER_NORM;
   float eps = 0;
-  size_t cols = 0;            // Of one group, which all groups of a row share the weights of.
+  size_t cols = 0;  // Of one group, which all groups of a row share the weights of.
   float weight_offset = 0;
   std::vector<float> weight;  // [cols], or empty.
   std::vector<float> bias;    // [cols], or empty.

@@ -122,12 +122,9 @@ FUSENORM_DEFINE_INIT(fusenorm_block_config)
 
 /* Builds a stack of `count` blocks that maps hidden states to hidden states. The weights are
  * copied, so the caller may free them. `options` and `pool` are as in fusenorm_model_load. */
-FUSENORM_API fusenorm_status fusenorm_model_from_blocks(const fusenorm_block_config* config,
-                                                        const fusenorm_block_weights* blocks,
-                                                        size_t count,
-                                                        const fusenorm_model_options* options,
-                                                        fusenorm_pool* pool,
-                                                        fusenorm_model** model);
+FUSENORM_API fusenorm_status fusenorm_model_from_blocks(
+    const fusenorm_block_config* config, const fusenorm_block_weights* blocks, size_t count,
+    const fusenorm_model_options* options, fusenorm_pool* pool, fusenorm_model** model);
 
 /* ---- Sessions ---- */
 
