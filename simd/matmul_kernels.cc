@@ -12,9 +12,9 @@ namespace {
 
 // Panels that stay in L2 while every row passes over them, beside the next ones on their way in.
 constexpr size_t kBlockBytes = 128 << 10;
-// With one row, this many panels at once hide the latency of a multiply-add.
+// With one row, this many panels at once hide the latency of a multiply-add and keep the hardware
+// prefetcher busy. Fetching by hand adds nothing to that.
 constexpr size_t kStreams = 4;
-constexpr size_t kStreamAheadBytes = 1024;
 
 // Turns one panel's sums, [count, kPanelCols], into outputs from `row` on.
 template <Activation kActivation>
@@ -54,12 +54,8 @@ HWY_NOINLINE void Stream(const float* x, const T* panels, size_t apart, size_t d
     const Floats input = hn::Set(df, x[k]);
     FUSENORM_UNROLL
     for (size_t s = 0; s < kCount; ++s) {
-      const T* from = panels + s * apart;
-      for (size_t line = 0; line < kPanelCols * sizeof(T); line += kLineBytes) {
-        Fetch(reinterpret_cast<uintptr_t>(from) + kStreamAheadBytes + line);
-      }
       Floats w[kPanelVectors];
-      WidenPanelRow(from, w);
+      WidenPanelRow(panels + s * apart, w);
       FUSENORM_UNROLL
       for (size_t v = 0; v < kPanelVectors; ++v) {
         acc[s * kPanelVectors + v] = Fma(input, w[v], acc[s * kPanelVectors + v]);

@@ -15,7 +15,6 @@ FUSENORM_BEGIN_TARGET
 inline constexpr size_t kTileRows = 6;
 inline constexpr size_t kPanelVectors = kLanes >= 8 ? 2 : 4;
 inline constexpr size_t kPanelCols = kPanelVectors * kLanes;
-inline constexpr size_t kLineBytes = 64;
 
 template <class T>
 HWY_INLINE void WidenPanelRow(const T* from, Floats* to) {
