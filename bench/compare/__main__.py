@@ -1,6 +1,7 @@
 """The command line behind `./dev bench`, whose --help describes the options."""
 
 import argparse
+import platform
 import re
 import shutil
 import signal
@@ -12,7 +13,7 @@ from pathlib import Path
 from . import chart, tables
 from .figures import failures
 from .measure import Program, ProgramError, describe_machine, measure, usable_cores
-from .results import OURS, Results
+from .results import OURS, STREAMING_MEMCPY, Results
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = "bandwidth.png"
@@ -71,14 +72,14 @@ def start_programs(options: argparse.Namespace, stack: ExitStack) -> list[Progra
     """fusenorm comes first. A peer that cannot start is left out."""
     programs: list[Program] = []
 
-    def start(name: str, target: str = "") -> None:
-        path = options.programs / f"bench_{name}"
-        programs.append(Program(f"{name} {target}".strip(), path, options.threads, target))
+    def start(name: str, only: str = "", **environment: str) -> None:
+        path = options.programs / f"bench_{name.split()[0]}"
+        programs.append(Program(name, path, options.threads, environment, only))
         stack.callback(programs[-1].close)
 
     start(OURS)
     for target in further_targets(options, programs[0]):
-        start(OURS, target)
+        start(f"{OURS} {target}", "^rows/", FUSENORM_TARGET=target)
     for peer in options.peers:
         try:
             start(peer)
@@ -86,6 +87,10 @@ def start_programs(options: argparse.Namespace, stack: ExitStack) -> list[Progra
             print(f"bench: going on without {peer}: {error}", file=sys.stderr)
     for name in ("unfused", "loops", "memcpy"):
         start(name)
+    if platform.machine() == "x86_64" and programs[-1].version.startswith("glibc"):
+        # glibc may misjudge a virtual machine's cache, and never use its streaming stores.
+        tunable = "glibc.cpu.x86_non_temporal_threshold=0x100000"
+        start(STREAMING_MEMCPY, "^rows/.*/8192x", GLIBC_TUNABLES=tunable)
     return programs
 
 

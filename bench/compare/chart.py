@@ -3,11 +3,12 @@
 import statistics
 from pathlib import Path
 
-from .results import OURS, Case, Results, title
+from .results import OURS, STREAMING_MEMCPY, Case, Results, title
 
 _COLORS = {
     OURS: "#d62728",
     "memcpy": "#000000",
+    STREAMING_MEMCPY: "#000000",
     "loops": "#999999",
     "onednn": "#0072b2",
     "aten": "#e69f00",
@@ -49,7 +50,7 @@ def draw(results: Results, path: Path) -> bool:
                 if points := curve(results, panel, program):
                     (lines[title(program)],) = axes.plot(
                         *zip(*points, strict=True),
-                        "--" if program == "memcpy" else "o-",
+                        {"memcpy": "--", STREAMING_MEMCPY: "x"}.get(program, "o-"),
                         color=_COLORS.get(program),
                         linewidth=2.5 if program == OURS else 1.2,
                         markersize=4 if program == OURS else 3,

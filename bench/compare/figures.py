@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from .results import LIBRARIES, OURS, Case, Results
+from .results import LIBRARIES, OURS, STREAMING_MEMCPY, Case, Results
 
 Ratios = dict[Case, float]  # Above 1, fusenorm is the faster.
 
@@ -80,6 +80,11 @@ def _row_norm_figures(results: Results) -> list[Figure]:
             "Larger than the last-level cache: over memcpy, geometric mean",
             1.2,
             speedups(results, beyond_cache, ["memcpy"]),
+        ),
+        _mean(
+            "Larger than the last-level cache: over memcpy made to use streaming stores",
+            None,
+            speedups(results, beyond_cache, [STREAMING_MEMCPY]),
         ),
     ]
 

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from .results import Case, Results, Timing
 
 # A program with very long calls stops early, so that it cannot take over the run.
 FEWEST_ROUNDS = 3
-ENOUGH_SECONDS = 0.25
+ENOUGH_SECONDS = 0.2
 
 
 class ProgramError(RuntimeError):
@@ -28,19 +28,25 @@ class Program:
     """A benchmark program in its serving mode. Between turns it is stopped, so that its idle
     workers cannot spin against another's."""
 
-    def __init__(self, name: str, path: Path, threads: Sequence[int], target: str = "") -> None:
+    def __init__(
+        self,
+        name: str,
+        path: Path,
+        threads: Sequence[int],
+        environment: Mapping[str, str] | None = None,
+        only: str = "",
+    ) -> None:
         self.name = name
         self._process = subprocess.Popen(
             [path, "--serve", f"--threads={','.join(map(str, threads))}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | ({"FUSENORM_TARGET": target} if target else {}),
+            env={**os.environ, **(environment or {})},
         )
         hello = self._reply("starting")
         self.version: str = hello["version"]
         self.cache_bytes: int = hello["cache_bytes"]
-        cases = map(Case.parse, hello["cases"])
-        self.cases = [case for case in cases if not target or case.suite == "rows"]
+        self.cases = [Case.parse(case) for case in hello["cases"] if re.search(only, case)]
 
     def _reply(self, doing: str) -> Any:
         assert self._process.stdout is not None
@@ -58,8 +64,9 @@ class Program:
         return Timing(**self._reply(str(case)))
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+        if self._process.returncode is None:
+            self._process.kill()
+            self._process.communicate()
 
 
 def usable_cores() -> int:
@@ -72,8 +79,8 @@ def describe_machine() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     text = cpuinfo.read_text() if cpuinfo.exists() else ""
     model = re.search(r"^model name\s*: (.*)", text, re.MULTILINE)
-    kind = "virtual machine" if " hypervisor" in text else "machine"
-    return f"{usable_cores()} cores of an {model[1] if model else platform.machine()} {kind}"
+    kind = " (virtual machine)" if " hypervisor" in text else ""
+    return f"{usable_cores()} cores of {model[1] if model else platform.machine()}{kind}"
 
 
 def _wants_turn(timing: Timing | None, rounds_done: int) -> bool:
@@ -108,5 +115,8 @@ def measure(cases: Sequence[Case], programs: Sequence[Program], results: Results
         line = f"[{index}/{len(groups)}, {time.monotonic() - start:.0f} s] {name}"
         print(line, end="\x1b[K\r" if sys.stderr.isatty() else "\n", file=sys.stderr)
         _measure_together(group, programs, results)
+        for program in programs:
+            if program.cases and program.cases[-1] in group:
+                program.close()  # Its memory is of more use to the largest cases, which come last.
     if sys.stderr.isatty():
         print(end="\x1b[K", file=sys.stderr, flush=True)

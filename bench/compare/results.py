@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 OURS = "fusenorm"
+STREAMING_MEMCPY = "memcpy streaming"
 LIBRARIES = ("onednn", "aten", "onnxruntime", "ggml")
 _TITLES = {
     "onednn": "oneDNN",

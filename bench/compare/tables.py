@@ -44,8 +44,8 @@ def _cell(timing: Timing | None, with_error: bool = False) -> str:
         return ""
     if timing.unsupported:
         return "n/a"
-    notes = ["wrong"] if timing.wrong else []
-    if timing.wrong or with_error:
+    notes = ["wrong"] if timing.wrong and not with_error else []
+    if timing.wrong or (with_error and timing.error):
         notes.append("NaN" if timing.error is None else f"error {timing.error:.0e}")
     return microseconds(timing.median) + (f" ({', '.join(notes)})" if notes else "")
 
@@ -56,6 +56,9 @@ def _suite_table(results: Results, suite: str) -> str:
     rivals = [p for p in programs if p in LIBRARIES] or [
         p for p in programs if p in ("loops", "unfused")
     ]
+    about_error = suite == "large_mean"
+    if about_error:
+        rivals = []
     header = ["Op", "Type", "Shape", "Threads", "GB/s", *map(title, programs)]
     if rivals:
         header.append("Over " + (title(rivals[0]) if len(rivals) == 1 else "the fastest library"))
@@ -64,7 +67,7 @@ def _suite_table(results: Results, suite: str) -> str:
         ours = results.timing(case, OURS)
         row = [case.op, case.type, case.shape, str(case.threads)]
         row.append(f"{ours.bytes / ours.median / 1e9:.1f}" if ours else "")
-        row += [_cell(results.timings[case].get(p), suite == "large_mean") for p in programs]
+        row += [_cell(results.timings[case].get(p), about_error) for p in programs]
         if rivals:
             best = results.fastest(case, rivals)
             row.append(_marked_ratio(best[1]) if best else "")
@@ -92,11 +95,11 @@ def _caveats(results: Results) -> list[str]:
     if results.filter:
         notes.append(f"Only the cases that match `{results.filter}` were run.")
     counts: Counter[tuple[str, str]] = Counter()
-    for timings in results.timings.values():
+    for case, timings in results.timings.items():
         for program, timing in timings.items():
             if timing.unsupported:
                 counts[program, f"could not run ({timing.unsupported})"] += 1
-            elif timing.wrong:
+            elif timing.wrong and case.suite != "large_mean":
                 counts[program, "gave a wrong answer, which is in no ratio"] += 1
     return notes + [
         f"{title(program)}, in {count} case{'s' * (count > 1)}: {what}."

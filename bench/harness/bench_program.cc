@@ -3,6 +3,7 @@
 #include "bench_program.h"
 
 #include <benchmark/benchmark.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -75,18 +76,36 @@ class SampleCollector final : public benchmark::BenchmarkReporter {
   std::vector<double> seconds;
 };
 
+// Calls body() on the first core that this process may use. Cores differ, by design or by what
+// shares them, and each program would otherwise keep to the one it happened to start on.
+template <class Body>
+void OnFirstCore(Body body) {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return body();
+  int core = 0;
+  while (!CPU_ISSET(core, &allowed)) ++core;
+  cpu_set_t first{};
+  CPU_SET(core, &first);
+  sched_setaffinity(0, sizeof(first), &first);
+  body();
+  sched_setaffinity(0, sizeof(allowed), &allowed);
+#else
+  body();
+#endif
+}
+
 template <class Body>
 auto* Register(const Entry& entry, Body body) {
   auto* registered = benchmark::RegisterBenchmark(entry.name.c_str(), body);
   return entry.spec.idle_seconds > 0 ? registered->UseManualTime() : registered->UseRealTime();
 }
 
-// One round: a warm-up, then up to five samples of a millisecond or of one call.
+// One round: a warm-up, then three samples of a millisecond or a call, or one of a long call.
 Json TimeRound(Stage& stage, const Entry& entry) {
   Contender& contender = stage.Prepare(entry);
   const double period = contender.seconds + entry.spec.idle_seconds;
-  const int samples =
-      entry.spec.idle_seconds > 0 ? 3 : std::clamp(static_cast<int>(0.02 / period), 1, 5);
+  const int samples = contender.seconds > 0.005 ? 1 : 3;
   bool warm = false;
   contender.page_faults = 0;
   benchmark::ClearRegisteredBenchmarks();
@@ -98,7 +117,8 @@ Json TimeRound(Stage& stage, const Entry& entry) {
       ->Iterations(1 + static_cast<int>(0.001 / period))
       ->Repetitions(samples);
   SampleCollector collector;
-  benchmark::RunSpecifiedBenchmarks(&collector);
+  const auto run = [&] { benchmark::RunSpecifiedBenchmarks(&collector); };
+  entry.threads == 1 ? OnFirstCore(run) : run();
   return {{"way", contender.way},         {"right", contender.right},
           {"error", contender.error},     {"bytes", stage.work().bytes},
           {"seconds", collector.seconds}, {"page_faults", contender.page_faults}};

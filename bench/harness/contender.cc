@@ -16,13 +16,14 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr double kWarmUpSeconds = 0.003;
-constexpr double kLongCallSeconds = 0.015;  // No cache holds the data of a call this long.
+constexpr double kLongCallSeconds = 0.04;  // No cache holds the data of a call this long.
 
 double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Calls for a warm-up's time, in batches that outlast reading the clock. Returns the best per call.
+// Calls for a warm-up's time, and three times unless that takes long. Returns the best time per
+// call, from batches that outlast reading the clock.
 double BestSeconds(const Call& call) {
   const Clock::time_point start = Clock::now();
   double best = 1e9;
@@ -32,7 +33,7 @@ double BestSeconds(const Call& call) {
     const double seconds = SecondsSince(batch_start);
     best = std::min(best, seconds / calls);
     if (seconds < 20e-6) calls *= 2;
-    if (SecondsSince(start) > (batches < 3 ? 2 * kLongCallSeconds : kWarmUpSeconds)) return best;
+    if (SecondsSince(start) > (kWarmUpSeconds * (batches < 3 ? 4 : 1))) return best;
   }
 }
 

@@ -116,18 +116,20 @@ Ort::Env& Environment() {
   return environment;
 }
 
-Ort::SessionOptions Options(int threads) {
+Ort::SessionOptions Options(const Workload& work, int threads) {
   Ort::SessionOptions options;
   options.SetIntraOpNumThreads(threads);
   // The higher levels would only turn one recipe into another.
   options.SetGraphOptimizationLevel(ORT_ENABLE_BASIC);
+  // The arena saves a small call some time, but would reserve gigabytes for a large one.
+  if (work.bytes > size_t{64} << 20) options.DisableCpuMemArena();
   return options;
 }
 
 struct BoundSession {
   BoundSession(const Workload& work, Recipe recipe, int threads)
       : model(BuildModel(work, recipe)),
-        session(Environment(), model, Options(threads)),
+        session(Environment(), model, Options(work, threads)),
         binding(session) {
     const auto view = [&](void* data) { return View(data, work.spec.type, Shape(work.spec)); };
     binding.BindInput("x", view(work.x));
