@@ -32,3 +32,7 @@ get_property(layers GLOBAL PROPERTY FUSENORM_ALL_LAYERS)
 add_library(fusenorm_internal STATIC EXCLUDE_FROM_ALL)
 fusenorm_product(fusenorm_internal ALL)
 target_link_libraries(fusenorm_internal INTERFACE ${layers} TBB::tbb Threads::Threads)
+
+if(FUSENORM_BUILD_CLI)
+  add_subdirectory(cli)
+endif()

@@ -25,6 +25,17 @@ function(fusenorm_test name)
 endfunction()
 
 fusenorm_test(io SOURCES io/checkpoint_test.cc io/config_test.cc io/npy_test.cc)
+set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+fusenorm_test(checkpoints EACH_TARGET
+  SOURCES checkpoints/loading_test.cc checkpoints/refusal_test.cc)
+target_compile_definitions(checkpoints_test PRIVATE ${fixtures})
+if(TARGET fusenorm_cli)
+  fusenorm_test(cli SOURCES cli/cli_test.cc)
+  add_dependencies(cli_test fusenorm_cli)
+  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
+  target_compile_definitions(cli_test PRIVATE ${fixtures}
+    FUSENORM_COMMAND="$<TARGET_FILE:fusenorm_cli>" FUSENORM_EMULATOR="${emulator}")
+endif()
 
 add_subdirectory(executor)
 
