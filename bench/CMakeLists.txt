@@ -45,3 +45,5 @@ bench_peer(onednn ONEDNN libdnnl libgomp)
 bench_peer(aten TORCH libtorch_cpu libc10)
 bench_peer(onnxruntime ONNXRUNTIME libonnxruntime)
 bench_peer(ggml GGML libggml-cpu libggml-base)
+
+add_subdirectory(models)

@@ -1,0 +1,1 @@
+"""Times whole models on fusenorm, transformers and llama.cpp, side by side."""
