@@ -1,6 +1,7 @@
 """Bandwidth against working-set size, for each type and thread count."""
 
 import statistics
+from itertools import cycle
 from pathlib import Path
 
 from .results import OURS, STREAMING_MEMCPY, Case, Results, title
@@ -41,17 +42,23 @@ def draw(results: Results, path: Path) -> bool:
     types = list(dict.fromkeys(case.type for case in cases))
     threads = sorted({case.threads for case in cases})
     figure = Figure(figsize=(4 + 2.7 * len(types), 1.2 + 3 * len(threads)), layout="constrained")
-    grid = figure.subplots(len(threads), len(types), sharex=True, sharey="row", squeeze=False)
+    grid = figure.subplots(len(threads), len(types), sharex=True, squeeze=False)
+    further_targets = [program for program in results.versions if program.startswith(f"{OURS} ")]
+    target_colors = dict(zip(further_targets, cycle(["#f7a1a1", "#7f1416", "#e377c2"])))
     lines = {}
     for row, count in zip(grid, threads, strict=True):
         for axes, element in zip(row, types, strict=True):
             panel = [case for case in cases if (case.type, case.threads) == (element, count)]
-            for program in results.versions:
-                if points := curve(results, panel, program):
+            curves = {program: curve(results, panel, program) for program in results.versions}
+            # From a near cache memcpy is several times as fast as any norm, and would flatten them.
+            norms = (points for program, points in curves.items() if program != "memcpy")
+            axes.set_ylim(0, 1.4 * max((y for points in norms for _, y in points), default=1))
+            for program, points in curves.items():
+                if points:
                     (lines[title(program)],) = axes.plot(
                         *zip(*points, strict=True),
                         {"memcpy": "--", STREAMING_MEMCPY: "x"}.get(program, "o-"),
-                        color=_COLORS.get(program),
+                        color=_COLORS.get(program) or target_colors[program],
                         linewidth=2.5 if program == OURS else 1.2,
                         markersize=4 if program == OURS else 3,
                         zorder=3 if program == OURS else 2,
@@ -60,10 +67,9 @@ def draw(results: Results, path: Path) -> bool:
                 lines["last-level cache"] = axes.axvline(results.cache_bytes, color="#bbb", ls=":")
             axes.set_title(f"{element}, {count} thread{'s' * (count > 1)}", fontsize="medium")
             axes.set_xscale("log", base=2)
-            axes.set_xticks([2**13, 2**17, 2**20, 2**23, 2**27])
+            axes.set_xticks([2**13, 2**18, 2**23, 2**28])
             axes.xaxis.set_major_formatter(_size_label)
             axes.grid(alpha=0.25)
-        row[0].set_ylim(bottom=0)
         row[0].set_ylabel("GB/s")
     figure.suptitle(f"LayerNorm and RMSNorm on {results.machine}")
     figure.supxlabel("Working set: bytes read and written by one call", fontsize="medium")

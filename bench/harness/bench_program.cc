@@ -107,7 +107,6 @@ Json TimeRound(Stage& stage, const Entry& entry) {
   const double period = contender.seconds + entry.spec.idle_seconds;
   const int samples = contender.seconds > 0.005 ? 1 : 3;
   bool warm = false;
-  contender.page_faults = 0;
   benchmark::ClearRegisteredBenchmarks();
   Register(entry,
            [&](benchmark::State& state) {
@@ -118,7 +117,15 @@ Json TimeRound(Stage& stage, const Entry& entry) {
       ->Repetitions(samples);
   SampleCollector collector;
   const auto run = [&] { benchmark::RunSpecifiedBenchmarks(&collector); };
-  entry.threads == 1 ? OnFirstCore(run) : run();
+  // A library that allocates in each call may grow the heap a few times before it settles.
+  constexpr int kMostAttempts = 6;
+  constexpr long kNegligibleFaults = 16;
+  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
+    contender.page_faults = 0;
+    collector.seconds.clear();
+    entry.threads == 1 ? OnFirstCore(run) : run();
+    if (contender.page_faults <= kNegligibleFaults) break;
+  }
   return {{"way", contender.way},         {"right", contender.right},
           {"error", contender.error},     {"bytes", stage.work().bytes},
           {"seconds", collector.seconds}, {"page_faults", contender.page_faults}};
