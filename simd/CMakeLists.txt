@@ -32,4 +32,7 @@ fusenorm_kernel_layers(norm_kernels KERNELS SOURCES
 if(NOT FUSENORM_KERNELS_ONLY)
   fusenorm_kernel_layers(executor_kernels
     SOURCES attention_kernels.cc matmul_kernels.cc pointwise_kernels.cc)
+  # The tile's loop loses 3% when it straddles more cache lines than it needs.
+  set_source_files_properties(attention_kernels.cc matmul_kernels.cc PROPERTIES
+    COMPILE_OPTIONS -falign-loops=64)
 endif()

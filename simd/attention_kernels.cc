@@ -20,14 +20,12 @@ namespace {
 constexpr size_t kBlockKeys = 128;
 constexpr size_t kFetchAheadBytes = 2048;
 
-constexpr size_t RoundUp(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
-
 size_t BlockFloats(size_t head_dim) {
-  return kBlockKeys * (head_dim + RoundUp(head_dim, kPanelCols));
+  return kBlockKeys * (head_dim + hwy::RoundUpTo(head_dim, kPanelCols));
 }
 
 size_t HeadFloats(size_t head_dim, size_t context) {
-  return RoundUp(context, kBlockKeys) / kBlockKeys * BlockFloats(head_dim);
+  return hwy::RoundUpTo(context, kBlockKeys) / kBlockKeys * BlockFloats(head_dim);
 }
 
 float* BlockOf(const AttentionCall& call, size_t kv_head, size_t position) {
@@ -35,16 +33,27 @@ float* BlockOf(const AttentionCall& call, size_t kv_head, size_t position) {
          position / kBlockKeys * BlockFloats(call.shape.head_dim);
 }
 
+// A head is a short piece of a long row, often last written by another core, and the hardware does
+// not see the next one coming. Fetches the same head `rows` further on.
+HWY_INLINE void FetchHead(const float* head, size_t dim, size_t rows, size_t stride) {
+  constexpr size_t kLineFloats = 16;
+  for (size_t i = 0; i < dim; i += kLineFloats) {
+    Fetch(reinterpret_cast<uintptr_t>(head) + (rows * stride + i) * sizeof(float));
+  }
+}
+
 void Store(const AttentionCall& call, size_t kv_head, size_t token) {
   const size_t dim = call.shape.head_dim;
   const size_t slot = (call.position + token) % kBlockKeys;
   float* block = BlockOf(call, kv_head, call.position + token);
   const float* k = call.k + token * call.k_stride + kv_head * dim;
+  const float* v = call.v + token * call.v_stride + kv_head * dim;
+  FetchHead(k, dim, kTileRows, call.k_stride);
+  FetchHead(v, dim, kTileRows, call.v_stride);
   float* key = block + slot / kPanelCols * kPanelCols * dim + slot % kPanelCols;
   for (size_t i = 0; i < dim; ++i) key[i * kPanelCols] = k[i];
-  const float* v = call.v + token * call.v_stride + kv_head * dim;
   float* value = block + kBlockKeys * dim + slot * kPanelCols;
-  for (size_t i = 0; i < RoundUp(dim, kPanelCols); i += kLanes) {
+  for (size_t i = 0; i < hwy::RoundUpTo(dim, kPanelCols); i += kLanes) {
     hn::StoreU(i < dim ? LoadUpTo(v + i, dim - i) : hn::Zero(df), df,
                value + i / kPanelCols * kPanelCols * kBlockKeys + i % kPanelCols);
   }
@@ -115,7 +124,7 @@ void AttendToBlock(const AttentionCall& call, size_t kv_head, size_t base, const
   const size_t dim = call.shape.head_dim;
   const float* block = BlockOf(call, kv_head, base);
   const Keys any = Keys{queries[0].seen.begin, queries[count - 1].seen.end}.Within(base);
-  const Keys computed{any.begin / kPanelCols * kPanelCols, RoundUp(any.end, kPanelCols)};
+  const Keys computed{any.begin / kPanelCols * kPanelCols, hwy::RoundUpTo(any.end, kPanelCols)};
 
   HWY_ALIGN float scores[kTileRows * kBlockKeys];
   for (size_t key = computed.begin; key < computed.end; key += kPanelCols) {
@@ -146,6 +155,7 @@ void AttendToBlock(const AttentionCall& call, size_t kv_head, size_t base, const
 bool AttendTile(const AttentionCall& call, size_t kv_head, size_t first_query, size_t count) {
   const size_t dim = call.shape.head_dim;
   const size_t group = call.shape.heads / call.shape.kv_heads;
+  const size_t tile_tokens = hwy::DivCeil(kTileRows, group);
   const float* q[kTileRows];
   Query queries[kTileRows];
   for (size_t r = 0; r < count; ++r) {
@@ -158,6 +168,8 @@ bool AttendTile(const AttentionCall& call, size_t kv_head, size_t first_query, s
     query.seen = SeenBy(call, token);
     query.y = call.y + token * call.y_stride + col;
     std::fill_n(query.y, dim, 0.0f);
+    FetchHead(q[r], dim, tile_tokens, call.q_stride);
+    FetchHead(query.y, dim, tile_tokens, call.y_stride);
   }
   const size_t begin = SeenBy(call, first_query / group).begin;
   const size_t end = SeenBy(call, (first_query + count - 1) / group).end;

@@ -32,8 +32,8 @@ struct AttentionCall {
   size_t v_stride;
   float* y;
   size_t y_stride;
-  float* cache;  // [kv_heads, head_floats]
-  size_t head_floats;
+  float* cache;        // [kv_heads, head_floats]
+  size_t head_floats;  // 0 lets heads that run one after another share the memory.
 };
 
 struct AttentionKernels {

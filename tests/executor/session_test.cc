@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "thread_pools.h"
 #include "transformer_reference.h"
 
 namespace {
@@ -187,6 +188,21 @@ TEST(Session, TwoOneTbbThreadsGiveTheBitsOfOne) {
   const std::vector<float> x = Uniform(random, 70 * config.hidden);
   const ThreadPool pool(2);
   EXPECT_TRUE(SameBits(Session(model, pool).ForwardHidden(x), Session(model).ForwardHidden(x)));
+}
+
+TEST(Session, AnEncodersBatchHasTheSameBitsOnAnyNumberOfHostThreads) {
+  fusenorm_block_config config = exact::SmallConfig(/*causal=*/false);
+  config.head_dim = 32;
+  const Model model = exact::Stack(config, 1, FUSENORM_F16, /*gated=*/false).Build();
+  const std::vector<size_t> lengths = {60, 1, 33, 7, 50};
+  std::mt19937 random(1);
+  const std::vector<float> x = Uniform(random, 151 * config.hidden);
+  const std::vector<float> expected = Session(model).ForwardHidden(x, lengths);
+  // Two threads each take whole heads, while three are too many for that and share each sequence.
+  for (const size_t threads : {2, 3}) {
+    const ThreadPool pool(test::OnNewThreads, nullptr, threads);
+    EXPECT_TRUE(SameBits(Session(model, pool).ForwardHidden(x, lengths), expected));
+  }
 }
 
 TEST(Session, AnEncodersSequenceIgnoresItsNeighbours) {
