@@ -27,7 +27,8 @@ endfunction()
 
 fusenorm_layer(simd KERNELS SOURCES target.cc)
 fusenorm_kernel_layers(norm_kernels KERNELS SOURCES
-  norm_kernels.cc direct_f32.cc direct_bf16.cc direct_f16.cc tiled_norm.cc quantize.cc)
+  norm_kernels.cc direct_f32.cc direct_bf16.cc direct_f16.cc tiled_norm.cc quantize.cc
+  channel_kernels.cc)
 
 if(NOT FUSENORM_KERNELS_ONLY)
   fusenorm_kernel_layers(executor_kernels

@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "convert-inl.h"
+#include "memory-inl.h"
 #include "welford.h"
 
 FUSENORM_BEGIN_TARGET
@@ -62,6 +63,7 @@ class Elements {
 
   HWY_INLINE bool present() const { return data_ != nullptr; }
   HWY_INLINE Void* At(size_t i) const { return As<char>() + i * ElementBytes(type_); }
+  HWY_INLINE Elements From(size_t i) const { return {At(i), type_}; }
 
   HWY_INLINE float Value(size_t i) const {
     if (type_ == FUSENORM_F32) return As<float>()[i];
@@ -80,6 +82,22 @@ class Elements {
     float padded[kChunk];
     Elements(padded, type_).Store(chunk, 0);
     std::memcpy(At(i), padded, count * ElementBytes(type_));
+  }
+
+  // Stores a whole chunk past the cache; see Put.
+  HWY_INLINE void Stream(const Chunk& chunk, size_t i) const {
+    if constexpr (!kCanStream) return Store(chunk, i);
+    Chunk bytes = chunk;
+    if (type_ != FUSENORM_F32) {
+      float packed[kChunk] = {};
+      Elements(packed, type_).Store(chunk, 0);
+      bytes = LoadChunk(packed);
+    }
+    FUSENORM_UNROLL
+    for (size_t k = 0; k < kVectors; ++k) {
+      if (k >= kVectors / 2 && type_ != FUSENORM_F32) break;
+      Put<true>(bytes.v[k], static_cast<float*>(At(i)) + k * kLanes);
+    }
   }
 
  private:

@@ -13,9 +13,9 @@ FUSENORM_BEGIN_TARGET
 #if FUSENORM_SCALAR
 
 // Highway's portable f16 conversions turn Inf and NaN into finite numbers.
-template <class T>
-HWY_INLINE Floats Widen(const T* from) {
-  return hn::Set(df, ToFloat(*from));
+template <class D, class T>
+HWY_INLINE hn::Vec<D> Widen(D d, const T* from) {
+  return hn::Set(d, ToFloat(*from));
 }
 
 template <class T>
@@ -28,12 +28,19 @@ HWY_INLINE void Narrow(Floats v, T* to) {
 inline constexpr hn::Rebind<uint16_t, FloatTag> dh;
 inline constexpr hn::Rebind<hwy::float16_t, FloatTag> df16;
 
-HWY_INLINE Floats Widen(const float* from) { return hn::LoadU(df, from); }
-HWY_INLINE Floats Widen(const Bf16* from) {
-  return hn::BitCast(df, hn::ShiftLeft<16>(hn::PromoteTo(du, hn::LoadU(dh, &from->bits))));
+template <class D>
+HWY_INLINE hn::Vec<D> Widen(D d, const float* from) {
+  return hn::LoadU(d, from);
 }
-HWY_INLINE Floats Widen(const F16* from) {
-  return hn::PromoteTo(df, hn::LoadU(df16, reinterpret_cast<const hwy::float16_t*>(from)));
+template <class D>
+HWY_INLINE hn::Vec<D> Widen(D d, const Bf16* from) {
+  const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), &from->bits);
+  return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<D>(), bits)));
+}
+template <class D>
+HWY_INLINE hn::Vec<D> Widen(D d, const F16* from) {
+  using Half = hwy::float16_t;
+  return hn::PromoteTo(d, hn::LoadU(hn::Rebind<Half, D>(), reinterpret_cast<const Half*>(from)));
 }
 
 // The bf16 nearest to each lane, in the lane's upper half; the lower half is garbage. Highway's
@@ -56,6 +63,11 @@ HWY_INLINE void Narrow(Floats v, F16* to) {
 }
 
 #endif  // FUSENORM_SCALAR
+
+template <class T>
+HWY_INLINE Floats Widen(const T* from) {
+  return Widen(df, from);
+}
 
 // The nearest value that T can hold.
 template <class T>

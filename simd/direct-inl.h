@@ -30,7 +30,8 @@ FUSENORM_END_TARGET
 
 FUSENORM_BEGIN_TARGET
 
-inline constexpr size_t kBatchBytes = 8192;
+// A batch is written while the first-level cache still holds it.
+inline constexpr size_t kBatchBytes = 16 * 1024;
 
 // Stack space, handed out in whole cache lines.
 class Scratch {
@@ -49,21 +50,23 @@ class Scratch {
   size_t used_ = 0;
 };
 
-// Widens weight or bias once for many rows, as Unwritten describes. An absent one is `absent`.
+// Widens weight or bias once for many rows, as Parameters describes. An absent one is `absent`.
 template <class T>
-HWY_NOINLINE Spaced<const Prepared> Prepare(const NormCall& call, const fusenorm_input& parameter,
-                                            float absent, float offset, Scratch& scratch) {
+HWY_NOINLINE Spaced<const Prepared<T> > Prepare(const NormCall& call,
+                                                const fusenorm_input& parameter, float absent,
+                                                float offset, Scratch& scratch) {
   const size_t width = call.width;
   const size_t step = hwy::RoundUpTo(width, kChunk);
   const size_t groups = call.weight_cols == width ? 1 : call.groups;
-  auto* prepared = scratch.Take<Prepared>(groups * step);
+  auto* prepared = scratch.Take<Prepared<T> >(groups * step);
   if (prepared == nullptr) return {};
   const InputElements source(parameter);
   for (size_t group = 0; group < groups; ++group) {
     for (size_t i = 0; i < step; i += kChunk) {
-      const Chunk chunk = LoadParameter(source, group * width + std::min(i, width - kChunk), kChunk,
-                                        absent, offset);
-      float* to = &prepared[group * step + i].value;
+      const size_t column = std::min(i, width - kChunk);
+      const Chunk chunk = LoadParameter(source, group * width + column, kChunk, absent, offset);
+      auto* to =
+          reinterpret_cast<float*>(prepared + group * step) + (Codec<T>::kEvenOdd ? i : column);
       FUSENORM_UNROLL
       for (size_t k = 0; k < kVectors; k += 2) {
         Pair pair = {chunk.v[k], chunk.v[k + 1]};
@@ -102,7 +105,7 @@ template <class T>
 HWY_INLINE bool CanStream(const NormCall& call, const fusenorm_output& output) {
   const size_t offsets = reinterpret_cast<uintptr_t>(output.data) | output.stride |
                          (call.groups == 1 ? 0 : call.width * sizeof(T));
-  return HWY_ARCH_X86 && call.stream && offsets % kStreamAlignment == 0 &&
+  return kCanStream && call.stream && offsets % kStreamAlignment == 0 &&
          output.data != call.x.data && output.data != call.residual.data;
 }
 
@@ -118,21 +121,22 @@ HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced
   strip.weight = weight;
   strip.bias = bias;
   strip.rows = by_group ? call.groups : end - begin;
-  if (strip.rows > 1 && width <= kBlock) {
-    strip.batch = std::clamp<size_t>(kBatchBytes / row_bytes, 1, kBatchBlocks);
+  bool stream = CanStream<T>(call, call.y);
+  strip.overlap = stream || (kOverlapsInCache<T> && row_bytes <= kBatchBytes / 4);
+  if (strip.rows > 1 && width <= kBatchBlocks / 2 * kBlock) {
+    strip.batch = std::clamp<size_t>(kBatchBytes / row_bytes, 2, kBatchBlocks) / 2 * 2;
+    if (stream && row_bytes > kBatchBytes / 2) strip.batch = 1;
   }
-  strip.overlap = true;
 
   // The sum is read again from where it is stored, which is y if the caller does not want it.
   const fusenorm_output& home = call.sum.data != nullptr ? call.sum : call.y;
-  bool stream = CanStream<T>(call, call.y);
   if (stream && add && CanStream<T>(call, home)) {
     strip.kept = {scratch.Take<T>(strip.batch * width), width};
     strip.ring = strip.kept.data != nullptr;
     stream = strip.ring || call.sum.data != nullptr;
   }
   auto* normalize = ChooseNormalizer<T, W, false>(call);
-  if constexpr (HWY_ARCH_X86) {
+  if constexpr (kCanStream) {
     if (stream) normalize = ChooseNormalizer<T, W, true>(call);
   }
 
@@ -165,21 +169,22 @@ bool DirectRows(const NormCall& call, size_t begin, size_t end) {
   };
   const bool usable_as_given =
       is_own_type(call.weight) && call.weight_offset == 0 && (!centred || is_own_type(call.bias));
-  const size_t uses = (end - begin) * (call.weight_cols == width ? call.groups : 1);
-
   Scratch scratch;
-  if (usable_as_given ? sizeof(T) == 2 && uses >= 16 : uses >= 4) {
-    const auto weight = Prepare<T>(call, call.weight, 1.0f, call.weight_offset, scratch);
-    const auto bias = centred ? Prepare<T>(call, call.bias, -0.0f, 0.0f, scratch) : weight;
-    if (weight.data != nullptr && bias.data != nullptr) {
-      RunStrips<T, Prepared>(call, begin, end, weight, bias, scratch);
-      return true;
-    }
+  if (usable_as_given) {
+    const size_t step = call.weight_cols == width ? 0 : width;
+    const auto* weight = static_cast<const T*>(call.weight.data);
+    const auto* bias = centred ? static_cast<const T*>(call.bias.data) : weight;
+    RunStrips<T, T>(call, begin, end, {weight, step}, {bias, step}, scratch);
+    return true;
   }
-  if (!usable_as_given) return false;
-  const size_t step = call.weight_cols == width ? 0 : width;
-  RunStrips<T, T>(call, begin, end, {static_cast<const T*>(call.weight.data), step},
-                  {static_cast<const T*>(call.bias.data), step}, scratch);
+
+  constexpr size_t kUsesWorthPreparing = 4;
+  const size_t uses = (end - begin) * (call.weight_cols == width ? call.groups : 1);
+  if (uses < kUsesWorthPreparing) return false;
+  const auto weight = Prepare<T>(call, call.weight, 1.0f, call.weight_offset, scratch);
+  const auto bias = centred ? Prepare<T>(call, call.bias, -0.0f, 0.0f, scratch) : weight;
+  if (weight.data == nullptr || bias.data == nullptr) return false;
+  RunStrips<T, Prepared<T> >(call, begin, end, weight, bias, scratch);
   return true;
 }
 

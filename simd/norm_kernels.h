@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 
 #include "fusenorm/fusenorm.h"
 #include "target.h"
@@ -26,10 +27,15 @@ struct BlockQ8_K {
 };
 static_assert(sizeof(BlockQ8_0) == 34 && sizeof(BlockQ8_K) == 292);
 
-// The arguments with every default resolved: strides, groups and weight_cols are not 0.
+// Arguments of the current size, with every default resolved: strides, groups and weight_cols are
+// not 0.
 struct NormCall : fusenorm_args {
+  // With a constant size, GCC copies by `rep movs`, which takes a tenth of a one-row call.
+  explicit NormCall(const fusenorm_args& args) {
+    std::memcpy(static_cast<fusenorm_args*>(this), &args, args.size);
+  }
+
   size_t width = 0;       // cols / groups: the values that share statistics.
-  size_t bytes = 0;       // Read and written by the whole call.
   bool stream = false;    // The call outgrows the cache, so its stores should bypass it.
   fusenorm_input gain{};  // WeightNorm: [rows]; z is multiplied by gain / sqrt(width).
   fusenorm_moments* moments_out = nullptr;  // If set, the one output.

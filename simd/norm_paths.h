@@ -3,7 +3,6 @@
 #ifndef FUSENORM_SIMD_NORM_PATHS_H_
 #define FUSENORM_SIMD_NORM_PATHS_H_
 
-#include <cmath>
 #include <cstddef>
 
 #include "norm_kernels.h"
@@ -32,9 +31,7 @@ T* RowOf(const fusenorm_output& operand, size_t row) {
 // Fills the optional outputs for the group at `index`, which is row * groups + group.
 inline void ReportStatistics(const NormCall& call, size_t index, const Moments& moments,
                              double inverse_std) {
-  if (call.mean != nullptr) {
-    call.mean[index] = static_cast<float>(std::isnan(inverse_std) ? inverse_std : moments.mean());
-  }
+  if (call.mean != nullptr) call.mean[index] = moments.ReportedMean();
   if (call.inv_std != nullptr) call.inv_std[index] = static_cast<float>(inverse_std);
 }
 

@@ -5,6 +5,7 @@
 #define FUSENORM_SIMD_PAIR_INL_H_
 
 #include "convert-inl.h"
+#include "memory-inl.h"
 #include "welford.h"
 
 FUSENORM_BEGIN_TARGET
@@ -17,11 +18,8 @@ inline constexpr size_t kPairLanes = 2 * kLanes;
 inline constexpr size_t kPairs = kChunk / kPairLanes;  // In a chunk.
 
 // Codec<T> has Load; Round, to what T can hold; and Store, which returns the rounded values.
-// Streaming stores bypass the cache, and need an address that is a multiple of kStreamAlignment.
 template <class T>
 struct Codec;
-
-inline constexpr size_t kStreamAlignment = 16;
 
 #if FUSENORM_SCALAR
 
@@ -32,22 +30,6 @@ struct Codec {
 };
 
 #else
-
-// Streams go 16 bytes at a time, all that malloc aligns. Memory is their limit either way.
-template <bool kStream, class V>
-HWY_INLINE void Put(V v, void* to) {
-  using D = hn::DFromV<V>;
-  constexpr size_t kBytes = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>);
-  if constexpr (!kStream || !HWY_ARCH_X86) {
-    hn::StoreU(v, D(), static_cast<hn::TFromD<D>*>(to));
-  } else if constexpr (kBytes == kStreamAlignment) {
-    const hn::Repartition<uint32_t, D> d32;
-    hn::Stream(hn::BitCast(d32, v), d32, static_cast<uint32_t*>(to));
-  } else {
-    Put<true>(hn::LowerHalf(hn::Half<D>(), v), to);
-    Put<true>(hn::UpperHalf(hn::Half<D>(), v), static_cast<char*>(to) + kBytes / 2);
-  }
-}
 
 template <>
 struct Codec<float> {

@@ -39,6 +39,11 @@ HWY_INLINE float Total(const LaneSums& lanes) {
   return hn::GetLane(hn::Add(pair.a, pair.b));
 }
 
+template <bool kEvenOdd>
+HWY_INLINE Sums Totals(const LaneSums& d, const LaneSums& d2) {
+  return {Total<kEvenOdd>(d), Total<kEvenOdd>(d2)};
+}
+
 #else
 
 inline constexpr hn::Full128<float> d4;
@@ -55,18 +60,31 @@ HWY_INLINE Quad HalveToQuad(V v) {
 }
 
 template <bool kEvenOdd>
-HWY_INLINE float Total(const LaneSums& lanes) {
+HWY_INLINE Quad FoldToQuad(const LaneSums& lanes) {
   const Pair pair = FoldToPair(lanes);
-  Quad quad;
-  if constexpr (kEvenOdd) {
-    const Quad even = HalveToQuad(pair.a);
-    const Quad odd = HalveToQuad(pair.b);
-    quad = hn::Add(hn::InterleaveLower(d4, even, odd), hn::InterleaveUpper(d4, even, odd));
-  } else {
-    quad = HalveToQuad(hn::Add(pair.a, pair.b));
-  }
-  quad = hn::Add(quad, hn::Shuffle1032(quad));
-  return hn::GetLane(hn::Add(quad, hn::Shuffle2301(quad)));
+  if constexpr (!kEvenOdd) return HalveToQuad(hn::Add(pair.a, pair.b));
+  const Quad even = HalveToQuad(pair.a);
+  const Quad odd = HalveToQuad(pair.b);
+  return hn::Add(hn::InterleaveLower(d4, even, odd), hn::InterleaveUpper(d4, even, odd));
+}
+
+template <bool kEvenOdd>
+HWY_INLINE float Total(const LaneSums& lanes) {
+  const Quad quad = FoldToQuad<kEvenOdd>(lanes);
+  const Quad halved = hn::Add(quad, hn::Shuffle1032(quad));
+  return hn::GetLane(hn::Add(halved, hn::Shuffle2301(halved)));
+}
+
+// Two totals that share their last steps.
+template <bool kEvenOdd>
+HWY_INLINE Sums Totals(const LaneSums& d, const LaneSums& d2) {
+  const Quad a = FoldToQuad<kEvenOdd>(d);
+  const Quad b = FoldToQuad<kEvenOdd>(d2);
+  const Quad halved = hn::Add(hn::InterleaveLower(d4, a, b), hn::InterleaveUpper(d4, a, b));
+  const Quad totals = hn::Add(halved, hn::Shuffle1032(halved));
+  const hn::Full128<double> d64;
+  const auto wide = hn::PromoteTo(d64, hn::LowerHalf(totals));
+  return {hn::GetLane(wide), hn::GetLane(hn::Shuffle01(wide))};
 }
 
 #endif  // FUSENORM_SCALAR
@@ -111,8 +129,12 @@ class Accumulator {
   }
 
   HWY_INLINE void Finish(Sums& sums) const {
-    if constexpr (kCentred) sums.d += Total<Codec<T>::kEvenOdd>(d_);
-    sums.d2 += Total<Codec<T>::kEvenOdd>(d2_);
+    if constexpr (kCentred) {
+      const Sums run = Totals<Codec<T>::kEvenOdd>(d_, d2_);
+      sums = {sums.d + run.d, sums.d2 + run.d2};
+    } else {
+      sums.d2 += Total<Codec<T>::kEvenOdd>(d2_);
+    }
   }
 
  private:
@@ -167,7 +189,7 @@ HWY_INLINE Sums SumBlock(const Source& source, const T* last, size_t count, floa
       FUSENORM_UNROLL
       for (size_t pair = 0; pair < kPairs; ++pair) run.Add(pair, source(i + pair * kPairLanes));
     }
-    if (ragged != 0 && i == whole) run.AddLast(last, ragged);
+    if (HWY_UNLIKELY(ragged != 0) && i == whole) run.AddLast(last, ragged);
     run.Finish(sums);
   } while (i < whole);
   return sums;

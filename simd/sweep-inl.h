@@ -19,19 +19,27 @@ struct Unread {
 };
 
 // One block of a row whose statistics are known.
-//
-// Weight and bias are of the row's own type, or Prepared: float32 in the order of Codec<T>'s lanes,
-// whole chunks first and then, for a ragged row, its last kChunk elements.
-struct Prepared {
-  float value;
-};
-template <class T, class W>
+template <class T>
 struct Unwritten {
   const T* s;
+  T* y;
+  Scale scale;
+};
+
+// A block's weight and bias. W is the row's own type T, or Prepared<T>.
+template <class W>
+struct Parameters {
   const W* weight;
   const W* bias;  // LayerNorm only.
-  T* y;
 };
+
+// Float32 in the order of Codec<Bf16>'s lanes: whole chunks first and then, for a ragged row, its
+// last kChunk elements.
+struct EvenOddFloat {
+  float value;
+};
+template <class T>
+using Prepared = std::conditional_t<Codec<T>::kEvenOdd, EvenOddFloat, float>;
 
 template <class T>
 struct RoundedSum {
@@ -55,79 +63,101 @@ struct StoredSum {
   }
 };
 
-// Rows that come from memory outrun the hardware's prefetcher at each page's edge.
-template <class T>
-HWY_INLINE void PrefetchAhead(const T* chunk) {
-  constexpr size_t kDistance = 1024;
-  constexpr size_t kLine = 64;
-  FUSENORM_UNROLL
-  for (size_t offset = 0; offset < kChunk * sizeof(T); offset += kLine) {
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(chunk) + kDistance + offset));
-  }
-}
-
-// A ragged end is written as the row's last whole chunk. That overlaps the chunk before, whose
-// input may be overwritten in place, so it is computed first and stored last.
-template <class T, class W, bool kCentred, bool kStream>
-class BlockWriter {
- public:
-  HWY_INLINE BlockWriter(const Unwritten<T, W>& block, const Scale& scale)
-      : block_(block),
-        mean_(hn::Set(df, scale.mean)),
-        factor_(hn::Set(df, scale.factor)),
-        shift_(hn::Set(df, scale.shift)) {}
-
-  HWY_INLINE void operator()(size_t i) const { Write<kStream>(i, i, block_.y + i); }
-
-  HWY_INLINE void ComputeLast(size_t count, T* last) const {
-    const size_t column = std::is_same_v<W, Prepared> ? count - count % kChunk : count - kChunk;
-    Write<false>(count - kChunk, column, last);
-  }
-
- private:
-  static HWY_INLINE Pair LoadParameter(const Prepared* from) {
-    return Codec<float>::Load(&from->value);
-  }
-  static HWY_INLINE Pair LoadParameter(const T* from) { return Codec<T>::Load(from); }
-
-  template <bool kPastCache>
-  HWY_INLINE void Write(size_t i, size_t column, T* to) const {
-    FUSENORM_UNROLL
-    for (size_t k = 0; k < kChunk; k += kPairLanes) {
-      const Pair s = Codec<T>::Load(block_.s + i + k);
-      const Pair z = {Normalized<kCentred>(s.a, mean_, factor_, shift_),
-                      Normalized<kCentred>(s.b, mean_, factor_, shift_)};
-      const Pair weight = LoadParameter(block_.weight + column + k);
-      Pair y;
-      if constexpr (kCentred) {
-        const Pair bias = LoadParameter(block_.bias + column + k);
-        y = {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
-      } else {
-        y = {hn::Mul(z.a, weight.a), hn::Mul(z.b, weight.b)};
-      }
-      Codec<T>::template Store<kPastCache>(y, to + k);
-    }
-  }
-
-  const Unwritten<T, W> block_;
-  const Floats mean_;
-  const Floats factor_;
-  const Floats shift_;
-};
-
 template <class T>
 HWY_INLINE void StoreLast(const T* last, T* block, size_t count) {
   std::memcpy(block + count - kChunk, last, kChunk * sizeof(T));
 }
 
-template <bool kCentred, bool kStream, class T, class W>
-HWY_INLINE void WriteBlock(const Unwritten<T, W>& block, const Scale& scale, size_t count) {
-  const BlockWriter<T, W, kCentred, kStream> writer(block, scale);
-  T last[kChunk];
-  if (count % kChunk != 0) writer.ComputeLast(count, last);
-  for (size_t i = 0; i + kChunk <= count; i += kChunk) writer(i);
-  if (count % kChunk != 0) StoreLast(last, block.y, count);
+// Writes the same block of kRows rows, which share each load of the parameters.
+//
+// A ragged end is written as the row's last whole chunk. That overlaps the chunk before, whose
+// input may be overwritten in place, so it is computed first and stored last.
+template <class T, class W, bool kCentred, bool kStream, size_t kRows>
+class BlockWriter {
+ public:
+  HWY_INLINE BlockWriter(const Unwritten<T>* rows, Parameters<W> parameters)
+      : parameters_(parameters) {
+    FUSENORM_UNROLL
+    for (size_t r = 0; r < kRows; ++r) {
+      const Scale& scale = rows[r].scale;
+      rows_[r] = {rows[r].s, rows[r].y, hn::Set(df, scale.mean), hn::Set(df, scale.factor),
+                  hn::Set(df, scale.shift)};
+    }
+  }
+
+  // Writes the whole chunk at i.
+  HWY_INLINE void operator()(size_t i) const {
+    Write<kStream>(i, i, [&](size_t r) FUSENORM_LAMBDA { return rows_[r].y + i; });
+  }
+
+  // Calls `sweep`, which writes every whole chunk, and sees to a ragged end.
+  template <class Sweep>
+  HWY_INLINE void Around(size_t count, const Sweep& sweep) const {
+    T last[kRows][kChunk];
+    asm("" : "=m"(last));  // GCC cannot see that it is read only after it is written.
+    const size_t ragged = count % kChunk;
+    if (HWY_UNLIKELY(ragged != 0)) {
+      Write<false>(count - kChunk, count - (std::is_same_v<W, EvenOddFloat> ? ragged : kChunk),
+                   [&](size_t r) FUSENORM_LAMBDA { return last[r]; });
+    }
+    sweep();
+    if (HWY_UNLIKELY(ragged != 0)) {
+      FUSENORM_UNROLL
+      for (size_t r = 0; r < kRows; ++r) StoreLast(last[r], rows_[r].y, count);
+    }
+  }
+
+ private:
+  struct Row {
+    const T* s;
+    T* y;
+    Floats mean, factor, shift;
+  };
+
+  static HWY_INLINE Pair LoadParameter(const W* from) {
+    if constexpr (std::is_same_v<W, EvenOddFloat>) {
+      return Codec<float>::Load(&from->value);
+    } else {
+      return Codec<W>::Load(from);
+    }
+  }
+
+  static HWY_INLINE Floats Finish(const Row& row, Floats s, Floats weight, Floats bias) {
+    const Floats z = Normalized<kCentred>(s, row.mean, row.factor, row.shift);
+    return kCentred ? Fma(z, weight, bias) : hn::Mul(z, weight);
+  }
+
+  template <bool kPastCache, class Destination>
+  HWY_INLINE void Write(size_t i, size_t column, const Destination& destination) const {
+    FUSENORM_UNROLL
+    for (size_t k = 0; k < kChunk; k += kPairLanes) {
+      const Pair w = LoadParameter(parameters_.weight + column + k);
+      const Pair b = kCentred ? LoadParameter(parameters_.bias + column + k) : w;
+      FUSENORM_UNROLL
+      for (size_t r = 0; r < kRows; ++r) {
+        const Pair s = Codec<T>::Load(rows_[r].s + i + k);
+        const Pair y = {Finish(rows_[r], s.a, w.a, b.a), Finish(rows_[r], s.b, w.b, b.b)};
+        Codec<T>::template Store<kPastCache>(y, destination(r) + k);
+      }
+    }
+  }
+
+  const Parameters<W> parameters_;
+  Row rows_[kRows];
+};
+
+// It goes backwards, because what was summed last is what the first-level cache still holds.
+template <bool kCentred, bool kStream, size_t kRows, class T, class W>
+HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters, size_t count) {
+  const BlockWriter<T, W, kCentred, kStream, kRows> writer(rows, parameters);
+  const size_t whole = count - count % kChunk;
+  writer.Around(count, [&]() FUSENORM_LAMBDA {
+    if constexpr (kStream) {
+      for (size_t i = 0; i != whole; i += kChunk) writer(i);
+    } else {
+      for (size_t i = whole; i != 0; i -= kChunk) writer(i - kChunk);
+    }
+  });
 }
 
 // Sums a block, adding and storing it first if kAdd. See SumBlock for `alongside`.
@@ -135,21 +165,21 @@ template <bool kCentred, bool kAdd, bool kStream, class T, class Alongside>
 HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
                           const Alongside& alongside) {
   const auto each_chunk = [&](size_t i) FUSENORM_LAMBDA {
-    if constexpr (kStream) PrefetchAhead(block.x + i);
-    if constexpr (kStream && kAdd) PrefetchAhead(block.residual + i);
+    if constexpr (kStream) PrefetchAhead(block.x + i, kChunk * sizeof(T));
+    if constexpr (kStream && kAdd) PrefetchAhead(block.residual + i, kChunk * sizeof(T));
     alongside(i);
   };
   const size_t end = count - kChunk;
   if constexpr (kAdd) {
     T last[kChunk];
-    if (count % kChunk != 0) {
+    if (HWY_UNLIKELY(count % kChunk != 0)) {
       const StoredSum<T, false> ragged{{block.x + end, block.residual + end, last, nullptr}};
       FUSENORM_UNROLL
       for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
     }
     const Sums sums =
         SumBlock<T, kCentred>(StoredSum<T, kStream>{block}, last, count, pivot, each_chunk);
-    if (count % kChunk != 0) {
+    if (HWY_UNLIKELY(count % kChunk != 0)) {
       StoreLast(last, block.kept, count);
       if (kStream && block.streamed != nullptr) StoreLast(last, block.streamed, count);
     }
@@ -162,13 +192,13 @@ HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
 // One sweep that writes a block and sums the same block of a later row, so that loads from and
 // stores to the outer caches overlap. `later.kept` may be `earlier.s`.
 template <bool kCentred, bool kAdd, bool kStream, class T, class W>
-HWY_INLINE Sums WriteAndReadBlock(const Unwritten<T, W>& earlier, const Scale& scale,
+HWY_INLINE Sums WriteAndReadBlock(const Unwritten<T>& earlier, Parameters<W> parameters,
                                   const Unread<T>& later, float pivot, size_t count) {
-  const BlockWriter<T, W, kCentred, kStream> writer(earlier, scale);
-  T last[kChunk];
-  if (count % kChunk != 0) writer.ComputeLast(count, last);
-  const Sums sums = ReadBlock<kCentred, kAdd, kStream>(later, pivot, count, writer);
-  if (count % kChunk != 0) StoreLast(last, earlier.y, count);
+  const BlockWriter<T, W, kCentred, kStream, 1> writer(&earlier, parameters);
+  Sums sums;
+  writer.Around(count, [&]() FUSENORM_LAMBDA {
+    sums = ReadBlock<kCentred, kAdd, kStream>(later, pivot, count, writer);
+  });
   return sums;
 }
 

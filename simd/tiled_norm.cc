@@ -99,7 +99,7 @@ class TiledNormalizer {
 
   // Leaves the group's last block in `values_`.
   Moments Measure(size_t row, size_t group, bool store_sum, float eps) {
-    Moments moments;
+    Moments moments{};
     for (size_t i = 0, count = 0; i < call_.width; i += count) {
       count = BlockLength(call_.width - i);
       values_ = Compose(row, group * call_.width + i, count, store_sum);
@@ -141,12 +141,12 @@ class TiledNormalizer {
     const float* values = values_;
     Scale scale = ScaleOf(moments, factor);
     if (!FitsFloat(factor)) {
-      for (size_t i = 0; i < count; ++i) tile_[i] = ExactZ(values[i], moments, factor);
+      for (size_t i = 0; i < count; ++i) tile_[i] = ExactlyScaled(values[i], moments, factor);
       values = tile_;
-      scale = {0, 1, -0.0f};
+      scale = kNoScale;
     }
     if (IsFloat(call_.y.type)) {
-      const OutputElements y(OutputElements(call_.y, place.row).At(place.column), call_.y.type);
+      const OutputElements y = OutputElements(call_.y, place.row).From(place.column);
       return FinishTile<kCentred>(call_, place, values, count, scale, y);
     }
     while (count != 0) {

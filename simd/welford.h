@@ -29,12 +29,13 @@ constexpr size_t BlockLength(size_t remaining) {
 // row. Without centring (RMSNorm) both are 0, and m2 is the sum of squares. A NaN m2 marks a NaN or
 // Inf.
 struct Moments {
-  double count = 0;
-  double pivot = 0;
-  double offset = 0;
-  double m2 = 0;
+  double count;
+  double pivot;
+  double offset;
+  double m2;
 
   double mean() const { return pivot + offset; }
+  float ReportedMean() const { return static_cast<float>(std::isnan(m2) ? m2 : mean()); }
 };
 
 inline Moments Merge(const Moments& a, const Moments& b) {
@@ -46,7 +47,7 @@ inline Moments Merge(const Moments& a, const Moments& b) {
 }
 
 // The sums of d and d^2 over a block, where d = s - pivot.
-struct alignas(16) Sums {
+struct Sums {
   double d;
   double d2;
 };
@@ -56,18 +57,20 @@ inline Moments MomentsOf(const Sums& sums, float pivot, double count, double inv
   return {count, pivot, offset, sums.d2 - sums.d * offset};
 }
 
+inline constexpr double kSmallestSpread = 0x1p-110;
+
 // Whether float32 was enough: no square overflowed, none that matters beside eps underflowed, and
 // at most a quarter of sums.d2 cancels because the pivot is off the mean.
 inline bool Trustworthy(const Sums& sums, double inverse_count, float eps) {
   return sums.d2 < std::numeric_limits<double>::infinity() &&
-         sums.d2 * inverse_count + eps >= 0x1p-110 &&
-         4 * sums.d * (sums.d * inverse_count) <= sums.d2;
+         sums.d2 * inverse_count + eps >= kSmallestSpread &&
+         sums.d * (sums.d * inverse_count) * 4 <= sums.d2;
 }
 
 // The slow path: two passes in double, which holds the square of any float32.
 template <bool kCentred, class T>
 [[gnu::noinline]] Moments ExactMoments(const T* s, size_t count, size_t step = 1) {
-  Moments moments{.count = static_cast<double>(count)};
+  Moments moments{static_cast<double>(count), 0, 0, 0};
   if constexpr (kCentred) {
     moments.pivot = ToFloat(s[0]);
     for (size_t i = 0; i < count; ++i) moments.offset += ToFloat(s[i * step]) - moments.pivot;
@@ -101,15 +104,18 @@ inline bool FitsFloat(double factor) {
   return !(size > 0x1p100) && !(size < 0x1p-100 && size != 0);
 }
 
-inline Scale ScaleOf(const Moments& moments, double factor) {
+inline constexpr Scale kNoScale = {0, 1, -0.0f};
+
+// Adding -0 changes no value, not even a zero's sign.
+inline Scale ScaleOf(const Moments& moments, double factor, double bias = -0.0) {
   const auto high = static_cast<float>(moments.mean());
   const double low = (moments.pivot - high) + moments.offset;
-  return {high, static_cast<float>(factor), static_cast<float>(-low * factor)};
+  return {high, static_cast<float>(factor), static_cast<float>(-low * factor + bias)};
 }
 
-// The slow path's z, for a factor that does not fit.
-inline float ExactZ(float s, const Moments& moments, double factor) {
-  return static_cast<float>(((s - moments.pivot) - moments.offset) * factor);
+// The slow path, for a factor that does not fit.
+inline float ExactlyScaled(float s, const Moments& moments, double factor, double bias = -0.0) {
+  return static_cast<float>(((s - moments.pivot) - moments.offset) * factor + bias);
 }
 
 }  // namespace fusenorm::simd

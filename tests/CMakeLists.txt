@@ -45,7 +45,7 @@ if(FUSENORM_BUILD_FUZZERS)
 endif()
 
 add_library(fusenorm_norm_reference STATIC support/matrix.cc support/norm_problem.cc
-  support/random_problem.cc support/norm_reference.cc)
+  support/random_problem.cc support/norm_reference.cc support/channel_problem.cc)
 target_include_directories(fusenorm_norm_reference PUBLIC support)
 target_link_libraries(fusenorm_norm_reference PUBLIC fusenorm_internal)
 target_compile_options(fusenorm_norm_reference PRIVATE -O2)

@@ -42,6 +42,7 @@ Struct ReadSized(const Struct* from, const char* name) {
   }
   Struct extended{};
   std::memcpy(&extended, from, size);
+  extended.size = sizeof(Struct);
   return extended;
 }
 

@@ -1,7 +1,5 @@
 #include "norm_checks.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
@@ -95,22 +93,7 @@ void CheckGivenMoments(const NormCall& call) {
   }
 }
 
-size_t LastLevelCacheBytes() {
-  // Servers report a whole socket's cache, of which one core reaches or keeps about this much.
-  constexpr long kMost = 32 << 20;
-#ifdef _SC_LEVEL3_CACHE_SIZE
-  const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
-  if (reported > 0) return std::min(reported, kMost);
-#endif
-  return kMost;
-}
-
 }  // namespace
-
-bool OutgrowsCache(size_t bytes) {
-  static const size_t kCacheBytes = LastLevelCacheBytes();
-  return bytes > kCacheBytes;
-}
 
 bool ResolveNormCall(NormCall& call) {
   CheckOptions(call);
@@ -146,8 +129,7 @@ bool ResolveNormCall(NormCall& call) {
     operands.AddOutputArray("inv_std", call.inv_std, statistics);
     if (call.moments != nullptr) CheckGivenMoments(call);
   }
-  call.bytes = operands.bytes();
-  call.stream = OutgrowsCache(call.bytes);
+  call.stream = operands.OutgrowCache();
   return true;
 }
 

@@ -10,9 +10,6 @@ namespace fusenorm {
 // Throws Failure if anything is wrong. Returns false for an empty call, whose pointers may be null.
 bool ResolveNormCall(simd::NormCall& call);
 
-// Whether a call that moves this many bytes outgrows the last-level cache.
-bool OutgrowsCache(size_t bytes);
-
 }  // namespace fusenorm
 
 #endif  // FUSENORM_OPS_NORM_CHECKS_H_

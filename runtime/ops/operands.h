@@ -116,7 +116,8 @@ class Operands {
     if (data != nullptr) AddOutput(name, data, kPackingOf<T>, 1, length, stride, 0);
   }
 
-  size_t bytes() const { return bytes_; }
+  // Whether they are more, together, than the last-level cache holds.
+  bool OutgrowCache() const;
 
  private:
   [[noreturn]] static void FailOnLayout(const Extent& extent, Packing packing, size_t cols);

@@ -27,6 +27,8 @@ inline constexpr Golden kNormHashes[] = {
     {3, 0xD7F72EF09184B2ED},
 };
 
+inline constexpr Golden kChannelHash = {4, 0xE5D4DCA376659259};
+
 inline void ExpectGolden(const Golden& golden, uint64_t hash) {
   if (TargetName() == "baseline") {
     std::puts("hash skipped: the baseline has no FMA, and does not promise the same bits");
