@@ -1,0 +1,54 @@
+"""Fused normalization kernels for NumPy arrays and torch tensors, and a small model executor.
+
+The submodules fusenorm.torch, fusenorm.onnx and fusenorm.text load on first use.
+"""
+
+import importlib
+import os
+from types import ModuleType
+
+from . import _native
+from ._channels import batch_norm, group_norm, instance_norm, min_max_scale
+from ._model import Model, ModelInfo, Session
+from ._native import ContextFullError, get_num_threads, set_num_threads, target
+from ._rows import (
+    MOMENTS,
+    add_layer_norm,
+    add_rms_norm,
+    compute_moments,
+    layer_norm,
+    merge_moments,
+    rms_norm,
+    weight_norm,
+)
+
+__version__: str = _native.version
+__all__ = [
+    "MOMENTS",
+    "ContextFullError",
+    "Model",
+    "ModelInfo",
+    "Session",
+    "add_layer_norm",
+    "add_rms_norm",
+    "batch_norm",
+    "compute_moments",
+    "get_num_threads",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "merge_moments",
+    "min_max_scale",
+    "rms_norm",
+    "set_num_threads",
+    "target",
+    "weight_norm",
+]
+
+os.register_at_fork(after_in_child=_native.after_fork)
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name in ("torch", "onnx", "text"):
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

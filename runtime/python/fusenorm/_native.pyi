@@ -1,0 +1,69 @@
+"""The compiled extension. Its functions write into arrays that the caller has allocated."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+version: str
+
+class ContextFullError(ValueError): ...
+
+def target() -> str: ...
+def set_num_threads(n: int) -> None: ...
+def get_num_threads() -> int: ...
+def after_fork() -> None: ...
+def norm(
+    kind: int,
+    x: object,
+    residual: object,
+    weight: object,
+    bias: object,
+    out: object,
+    sum_out: object,
+    moments_out: object,
+    eps: float,
+    axis: int,
+    options: Mapping[str, object],
+    /,
+) -> None: ...
+def merge_moments(into: object, other: object, /) -> None: ...
+def weight_norm(v: object, g: object, out: object, /) -> None: ...
+def channel_norm(
+    kind: int,
+    x: object,
+    num_groups: int,
+    mean: object,
+    var: object,
+    weight: object,
+    bias: object,
+    eps: float,
+    silu: bool,
+    out: object,
+    mean_out: object,
+    variance_out: object,
+    /,
+) -> None: ...
+def is_channels_last(x: object, /) -> bool: ...
+
+class Model:
+    @staticmethod
+    def load(folder: bytes, no_fuse: bool, /) -> Model: ...
+    def info(self) -> dict[str, Any]: ...
+
+class Session:
+    def __init__(self, model: Model, context: int, profile: bool, /) -> None: ...
+    def step(
+        self,
+        ids: NDArray[np.int32],
+        lengths: NDArray[np.uintp],
+        token_types: NDArray[np.int32],
+        last_only: bool,
+        output: NDArray[np.float32],
+        /,
+    ) -> None: ...
+    def reset(self) -> None: ...
+    def context(self) -> int: ...
+    def position(self) -> int: ...
+    def profile(self) -> dict[str, float]: ...

@@ -1,0 +1,199 @@
+"""The norms over rows. These allocate the results; the extension checks and computes."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import Array, ArrayT, empty, require_array, tracked, writable
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+LAYER_NORM, RMS_NORM = 0, 1
+
+MOMENTS = np.dtype([("count", "u8"), ("mean", "f8"), ("m2", "f8")])
+"""Welford's state for some values: how many, their mean, and their summed squared deviations."""
+
+_DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
+_BLOCKS = {"q8_0": (32, 34), "q8_k": (256, 292)}  # Values and bytes.
+
+
+class Options(TypedDict, total=False):
+    """Further keywords of the norms over rows. Each is the field of that name in fusenorm.h."""
+
+    x_bias: Array | None
+    x_scale: float
+    weight_offset: float
+    groups: int
+    weight_cols: int
+    gate: Array | None
+    gate_position: Literal["after", "before"]
+    round_normalized: bool
+    unrounded_sum: bool
+    y_type: Literal["f32", "f16", "bf16", "i8", "q8_0", "q8_k"] | None
+    y_fixed_scale: float
+    y_scales: Array | None
+    mean: Array | None
+    inv_std: Array | None
+    moments: NDArray[np.void] | None
+
+
+class RmsOptions(Options, total=False):
+    bias: Array | None
+
+
+def layer_norm(
+    x: ArrayT,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    axis: int = -1,
+    out: ArrayT | None = None,
+    **options: Unpack[Options],
+) -> ArrayT:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over `axis` and all axes after it."""
+    y: ArrayT = _norm(LAYER_NORM, x, None, weight, bias, out, None, eps, axis, options)
+    return y
+
+
+def rms_norm(
+    x: ArrayT,
+    weight: Array | None = None,
+    eps: float = 1e-6,
+    *,
+    axis: int = -1,
+    out: ArrayT | None = None,
+    **options: Unpack[RmsOptions],
+) -> ArrayT:
+    """x / sqrt(mean(x^2) + eps) * weight, over `axis` and all axes after it."""
+    y: ArrayT = _norm(RMS_NORM, x, None, weight, None, out, None, eps, axis, options)
+    return y
+
+
+def add_layer_norm(
+    x: ArrayT,
+    residual: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    *,
+    out: ArrayT | None = None,
+    sum_out: ArrayT | None = None,
+    **options: Unpack[Options],
+) -> tuple[ArrayT, ArrayT]:
+    """Returns (layer_norm(sum), sum) for sum = x + residual, which has the residual's dtype."""
+    return _add_norm(LAYER_NORM, x, residual, weight, bias, out, sum_out, eps, options)
+
+
+def add_rms_norm(
+    x: ArrayT,
+    residual: Array,
+    weight: Array | None = None,
+    eps: float = 1e-6,
+    *,
+    out: ArrayT | None = None,
+    sum_out: ArrayT | None = None,
+    **options: Unpack[RmsOptions],
+) -> tuple[ArrayT, ArrayT]:
+    """Returns (rms_norm(sum), sum) for sum = x + residual, which has the residual's dtype."""
+    return _add_norm(RMS_NORM, x, residual, weight, None, out, sum_out, eps, options)
+
+
+def weight_norm(v: ArrayT, g: Array, *, out: ArrayT | None = None) -> ArrayT:
+    """g * v / ||v|| for each index of axis 0, as PyTorch's weight_norm with dim=0."""
+    require_array("v", v)
+    if v.ndim < 2:
+        raise ValueError(f"v has shape {tuple(v.shape)}; it must be (outputs, inputs, ...)")
+    w: ArrayT = empty("v", v) if out is None else writable("out", out)
+    _native.weight_norm(v, g, w)
+    w = tracked(w, v, g)
+    return w
+
+
+def compute_moments(x: Array, *, axis: int = -1, groups: int = 1) -> NDArray[np.void]:
+    """The MOMENTS of each row, or group of a row, of one slice of rows that are split."""
+    require_array("x", x)
+    moments = np.zeros((*x.shape[:axis], *([groups] if groups > 1 else [])), MOMENTS)
+    states = _as_bytes(moments)
+    _native.norm(LAYER_NORM, x, None, None, None, None, None, states, 0, axis, {"groups": groups})
+    return moments
+
+
+def merge_moments(first: NDArray[np.void], second: NDArray[np.void]) -> NDArray[np.void]:
+    """The MOMENTS of two slices together. Pass those of whole rows to a norm as `moments`."""
+    if np.shape(first) != np.shape(second):
+        raise ValueError(f"the moments have shapes {np.shape(first)} and {np.shape(second)}")
+    merged = np.array(first, order="C")
+    _native.merge_moments(_as_bytes(merged), _as_bytes(second))
+    return merged
+
+
+def _as_bytes(moments: NDArray[np.void]) -> NDArray[np.uint8]:
+    if getattr(moments, "dtype", None) != MOMENTS:
+        raise TypeError("moments must be a NumPy array of dtype fusenorm.MOMENTS")
+    return np.ascontiguousarray(moments).reshape(-1).view(np.uint8)
+
+
+def _new_result(x: Any, axis: int, y_type: str | None) -> Any:
+    if y_type not in _BLOCKS:
+        return empty("x", x, _DTYPES.get(y_type or ""))
+    require_array("x", x)
+    values, size = _BLOCKS[y_type]
+    return empty("x", x, "uint8", (*x.shape[:axis], math.prod(x.shape[axis:]) // values * size))
+
+
+def _norm(
+    kind: int,
+    x: Any,
+    residual: Any,
+    weight: Any,
+    bias: Any,
+    out: Any,
+    total: Any,
+    eps: float,
+    axis: int,
+    options: Any,
+) -> Any:
+    # A short call costs about a microsecond, so the common case calls no further Python function.
+    if out is not None:
+        y = writable("out", out)
+    elif type(x) is np.ndarray and not options and x.dtype.isnative:
+        y = np.empty(x.shape, x.dtype)
+    else:
+        y = _new_result(x, axis, options.get("y_type"))
+    if options and options.get("moments") is not None:
+        options["moments"] = _as_bytes(options["moments"])
+    _native.norm(kind, x, residual, weight, bias, y, total, None, eps, axis, options)
+    if type(y) is np.ndarray:
+        return y
+    return tracked(y, x, residual, weight, bias, *options.values())
+
+
+def _add_norm(
+    kind: int,
+    x: Any,
+    residual: Any,
+    weight: Any,
+    bias: Any,
+    out: Any,
+    sum_out: Any,
+    eps: float,
+    options: Any,
+) -> tuple[Any, Any]:
+    if sum_out is not None:
+        require_array("residual", residual)
+        total = writable("sum_out", sum_out)
+    elif type(residual) is np.ndarray and residual.dtype.isnative:
+        total = np.empty(residual.shape, residual.dtype)
+    else:
+        total = empty("residual", residual)
+    y = _norm(kind, x, residual, weight, bias, out, total, eps, -1, options)
+    if type(total) is np.ndarray:
+        return y, total
+    return y, tracked(total, x, residual, options.get("x_bias"))

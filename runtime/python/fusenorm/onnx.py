@@ -1,0 +1,76 @@
+"""Hands an ONNX model's norm nodes to fusenorm's custom-op library for ONNX Runtime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+
+_DOMAIN = "ai.fusenorm"
+_OPERATORS = {
+    ("", "LayerNormalization"),
+    ("", "RMSNormalization"),
+    ("", "SimplifiedLayerNormalization"),
+    ("com.microsoft", "SkipLayerNormalization"),
+    ("com.microsoft", "SkipSimplifiedLayerNormalization"),
+}
+_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+
+_Known = dict[str, tuple[int, list[int] | None]]  # Element type and shape; -1 is an unknown extent.
+
+
+def rename_norms(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+    """Renames norm nodes in place, as LayerNormalization to FusenormLayerNormalization.
+
+    Returns those nodes. It leaves any in double or in mixed types, and any whose scale or bias is
+    broadcast or of unknown shape. Fuse the model's norms first: ONNX Runtime's optimizer makes only
+    its own operators.
+    """
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    renamed = list(_rename(model.graph, inferred, {}))
+    if renamed and all(opset.domain != _DOMAIN for opset in model.opset_import):
+        model.opset_import.add(domain=_DOMAIN, version=1)
+    return renamed
+
+
+def _rename(
+    graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: _Known
+) -> Iterator[onnx.NodeProto]:
+    # The optimizer needs shapes, and cannot infer them past a custom operator.
+    del graph.value_info[:]
+    graph.value_info.extend(inferred.value_info)
+    known = dict(outer)
+    for value in (*inferred.value_info, *inferred.input, *inferred.output):
+        tensor = value.type.tensor_type
+        shape = [dim.dim_value or -1 for dim in tensor.shape.dim]
+        known[value.name] = tensor.elem_type, shape if tensor.HasField("shape") else None
+    known |= {each.name: (each.data_type, list(each.dims)) for each in graph.initializer}
+
+    for node, twin in zip(graph.node, inferred.node, strict=True):
+        for attribute, twin_attribute in zip(node.attribute, twin.attribute, strict=True):
+            if attribute.HasField("g"):
+                yield from _rename(attribute.g, twin_attribute.g, known)
+        if (node.domain.removeprefix("ai.onnx"), node.op_type) in _OPERATORS and _fits(node, known):
+            node.domain, node.op_type = _DOMAIN, "Fusenorm" + node.op_type
+            yield node
+
+
+def _fits(node: onnx.NodeProto, known: _Known) -> bool:
+    types = {known.get(name, (0, None))[0] for name in (*node.input, node.output[0])} - {0}
+    integers = {each.name: each.i for each in node.attribute}
+    if len(types) != 1 or types.pop() not in _TYPES or integers.get("stash_type", 1) != 1:
+        return False
+    if node.op_type.startswith("Skip"):
+        return True  # Their parameters are one row by definition.
+
+    x, *parameters = (known.get(name, (0, None))[1] for name in node.input if name)
+    axis = integers.get("axis", -1)
+    row = x[axis:] if x is not None else [-1] * -axis
+
+    def spans_row(shape: list[int] | None) -> bool:
+        if shape is None or not row or len(shape) != len(row):
+            return False
+        # Any extent but 1 has to be the row's, or the model is invalid.
+        return all(own > 1 or own == whole == 1 for own, whole in zip(shape, row, strict=True))
+
+    return all(map(spans_row, parameters))

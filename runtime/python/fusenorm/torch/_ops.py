@@ -1,0 +1,106 @@
+"""The registered operators, for torch.compile and torch.export. They have no backward pass.
+
+Each `run_*` function is an operator's body, which eager code may call without the dispatcher.
+"""
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._channels import GROUP_NORM
+from .._rows import LAYER_NORM, RMS_NORM
+
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def _dense(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    if dtype is None and x.is_contiguous():
+        return torch.empty_like(x)  # Parsing a keyword takes as long as a short norm.
+    return torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def _image_like(x: Tensor) -> Tensor:
+    """In the memory format that torch's own group_norm returns."""
+    layout = _CHANNELS_LAST.get(x.dim())
+    if layout is None or x.is_contiguous() or not 0 < x.stride(1) < x.stride(-1):
+        return _dense(x)
+    return torch.empty_like(x, memory_format=layout)
+
+
+def run_layer_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    axis: int = -1,
+) -> Tensor:
+    y = _dense(x)
+    _native.norm(LAYER_NORM, x, None, weight, bias, y, None, None, eps, axis, {})
+    return y
+
+
+def run_rms_norm(
+    x: Tensor,
+    weight: Tensor | None = None,
+    eps: float = 1e-6,
+    axis: int = -1,
+    weight_offset: float = 0.0,
+    round_normalized: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    y = _dense(x, dtype)
+    options = {"weight_offset": weight_offset, "round_normalized": round_normalized}
+    _native.norm(RMS_NORM, x, None, weight, None, y, None, None, eps, axis, options)
+    return y
+
+
+def run_add_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> tuple[Tensor, Tensor]:
+    y, total = _dense(x), _dense(residual)
+    _native.norm(LAYER_NORM, x, residual, weight, bias, y, total, None, eps, -1, {})
+    return y, total
+
+
+def run_add_rms_norm(
+    x: Tensor, residual: Tensor, weight: Tensor | None = None, eps: float = 1e-6
+) -> tuple[Tensor, Tensor]:
+    y, total = _dense(x), _dense(residual)
+    _native.norm(RMS_NORM, x, residual, weight, None, y, total, None, eps, -1, {})
+    return y, total
+
+
+def run_group_norm(
+    x: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    silu: bool = False,
+) -> Tensor:
+    y = _image_like(x)
+    if not y.is_contiguous():
+        x = x.contiguous(memory_format=_CHANNELS_LAST[x.dim()])
+    _native.channel_norm(
+        GROUP_NORM, x, num_groups, None, None, weight, bias, eps, silu, y, None, None
+    )
+    return y
+
+
+layer_norm, rms_norm, add_layer_norm, add_rms_norm, group_norm = (
+    torch.library.custom_op(
+        "fusenorm::" + body.__name__.removeprefix("run_"), body, mutates_args=(), device_types="cpu"
+    )
+    for body in (run_layer_norm, run_rms_norm, run_add_layer_norm, run_add_rms_norm, run_group_norm)
+)
+
+# What each returns, for tracing. The dispatcher leaves out trailing arguments at their defaults.
+layer_norm.register_fake(lambda x, *_: _dense(x))
+rms_norm.register_fake(lambda x, *rest: _dense(x, *rest[5:]))
+add_layer_norm.register_fake(lambda x, residual, *_: (_dense(x), _dense(residual)))
+add_rms_norm.register_fake(lambda x, residual, *_: (_dense(x), _dense(residual)))
+group_norm.register_fake(lambda x, *_: _image_like(x))

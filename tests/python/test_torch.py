@@ -1,0 +1,223 @@
+"""The registered operators, and patched modules against the originals."""
+
+import copy
+import importlib
+import pickle
+import re
+import subprocess
+import sys
+
+import expected
+import fusenorm.torch
+import pytest
+import torch
+import transformers
+from expected import FLOATS, assert_close, assert_same, tensor
+from fusenorm import _native
+from fusenorm.torch._patch import TRANSFORMERS
+from torch import nn
+
+OPS = torch.ops.fusenorm
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Grows by one whenever the kernels run."""
+    seen = []
+    for name in ("norm", "channel_norm"):
+        real = getattr(_native, name)
+        monkeypatch.setattr(_native, name, lambda *a, real=real: seen.append(real(*a)))
+    return seen
+
+
+def randomized(module):
+    for seed, parameter in enumerate(module.parameters()):
+        parameter.data = tensor(*parameter.shape, seed=seed)
+    return module
+
+
+def patched(module):
+    twin = copy.deepcopy(module)
+    assert fusenorm.torch.patch(twin).swapped
+    return twin
+
+
+def small_network():
+    return randomized(nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm(8), nn.Tanh(), nn.RMSNorm(8)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_operators_pass_opcheck(dtype):
+    x, weight = tensor(2, 4, 3, 4, dtype=dtype), tensor(4, dtype=dtype)
+    turned = x.permute(0, 3, 2, 1).contiguous(memory_format=torch.channels_last)
+    for op, arguments in [
+        (OPS.layer_norm, (x,)),
+        (OPS.layer_norm, (turned, weight, weight, 1e-3)),
+        (OPS.rms_norm, (x, weight)),
+        (OPS.rms_norm, (x, weight, 1e-3, -1, 1.0, True, torch.float32)),
+        (OPS.add_layer_norm, (x, turned.float(), weight, weight)),
+        (OPS.add_rms_norm, (x, x)),
+        (OPS.group_norm, (x, 2, weight, weight)),
+        (OPS.group_norm, (turned, 2, None, None, 1e-3, True)),
+    ]:
+        torch.library.opcheck(op.default, arguments)
+
+
+@torch.no_grad()
+def test_operators_and_patched_modules_compile_without_a_break(calls):
+    network = patched(small_network())
+
+    def forward(x):
+        y, total = OPS.add_rms_norm(network(x), x)
+        return OPS.add_layer_norm(y, total)[0]
+
+    x = tensor(2, 4, 3, 8)
+    y = torch.compile(forward, fullgraph=True, dynamic=True)(x)
+    assert len(calls) == 5
+    torch.testing.assert_close(y, forward(x))
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
+def test_tracing_records_the_norms_rather_than_their_results():
+    network, x, other = small_network(), tensor(2, 4, 8), tensor(2, 4, 8, seed=1)
+    twin = patched(network)
+    for traced in (
+        torch.jit.trace(twin, x),
+        torch.export.export(twin, (x,)).module(),
+        torch.fx.experimental.proxy_tensor.make_fx(twin)(x),
+    ):
+        torch.testing.assert_close(traced(other), network(other))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize(
+    "module",
+    [
+        nn.LayerNorm(8, eps=0.5),
+        nn.LayerNorm((3, 8), bias=False),
+        nn.LayerNorm(8, elementwise_affine=False),
+        nn.RMSNorm(8, eps=0.5),
+        nn.RMSNorm((3, 8), elementwise_affine=False),
+        nn.GroupNorm(2, 4, eps=0.5),
+        nn.GroupNorm(4, 4, affine=False),
+    ],
+    ids=repr,
+)
+def test_torchs_modules_match_float64_in_their_own_layout(module, dtype, calls):
+    module = randomized(copy.deepcopy(module)).to(dtype)
+    x = tensor(2, 4, 3, 8, dtype=dtype)
+    for each in (x, x.contiguous(memory_format=torch.channels_last), x.mT.contiguous().mT):
+        y = patched(module)(each)
+        assert y.dtype == dtype
+        assert y.is_contiguous() or y.stride() == module(each).stride()
+        assert_close(y, copy.deepcopy(module).double()(each.double()))
+    assert len(calls) == 3
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rms_norms_default_epsilon_is_torchs(dtype):
+    module, x = nn.RMSNorm(64, dtype=dtype), tensor(3, 64, dtype=dtype) / 2048
+    assert_close(patched(module)(x), module(x), roundings=2)
+
+
+def transformers_class(name):
+    family = re.sub(r"(Text)?(RMS|Layer)Norm", "", name)
+    family = re.sub(r"(?<=\w)_?(Moe|VL|Next)", r"_\1", family).lower()
+    return getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_transformers_modules_keep_their_epsilon_offset_and_rounding(name, calls):
+    for weight_type in FLOATS:
+        module = randomized(transformers_class(name)(256, eps=0.25)).to(weight_type)
+        for x in (tensor(8, 256, dtype=each) for each in FLOATS):
+            y, original = patched(module)(x), module(x)
+            assert y.dtype == original.dtype
+            # A float32 result a few ulps off rounds to 16 bits differently once in thousands. A
+            # wrong convention does so for about one value in four.
+            assert torch.isclose(y.double(), original.double(), 2e-6, 0).double().mean() > 0.99
+            torch.testing.assert_close(y, original, rtol=2**-6, atol=1e-6)
+    assert len(calls) == 9
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("family", "norms"), [("llama", 5), ("qwen3", 9), ("gemma3_text", 13)])
+def test_a_patched_model_gives_the_same_logits_and_state_dict(family, norms, calls):
+    sizes = {"hidden_size": 32, "intermediate_size": 48, "head_dim": 8, "vocab_size": 50}
+    counts = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.AutoConfig.for_model(family, **sizes, **counts)
+    model, ids = transformers.AutoModelForCausalLM.from_config(config), torch.arange(14).view(2, 7)
+    logits, state = model(ids).logits, model.state_dict(keep_vars=True)
+    report = fusenorm.torch.patch(model)
+    torch.testing.assert_close(model(ids).logits, logits)
+    assert (len(report.swapped), len(calls), report.left) == (norms, norms, {})
+    after = model.state_dict(keep_vars=True)
+    assert list(after) == list(state) and all(after[key] is state[key] for key in state)
+
+
+def test_the_report_names_what_was_swapped_and_left():
+    class ChannelsFirst(nn.LayerNorm):
+        pass
+
+    hooked = nn.LayerNorm(4)
+    hooked.forward = torch.sin
+    model = nn.Sequential(nn.LayerNorm(4), nn.BatchNorm1d(4), ChannelsFirst(4), hooked, nn.ReLU())
+    report = fusenorm.torch.patch(model)
+    assert (report.swapped, list(report.left)) == ({"0": "LayerNorm"}, ["1", "2", "3"])
+    assert "swapped 1\n  1 x LayerNorm\nleft 3\n  1 x BatchNorm1d" in str(report)
+    assert fusenorm.torch.patch(model) == report and isinstance(model[0], nn.LayerNorm)
+    fusenorm.torch.unpatch(model)
+    assert type(model[0]) is nn.LayerNorm
+
+
+def test_gradients_are_the_originals(calls):
+    network, x = small_network(), tensor(2, 4, 8)
+    twin = patched(network)
+    for each in (network, twin):
+        each(x).pow(3).sum().backward()
+    for ours, theirs in zip(twin.parameters(), network.parameters(), strict=True):
+        assert_same(ours.grad, theirs.grad)
+    twin.requires_grad_(False)
+    assert twin(x.clone().requires_grad_()).requires_grad
+    assert_same(*(torch.func.jvp(each, (x,), (x,))[1] for each in (twin, network)))
+    assert not calls
+
+
+@torch.no_grad()
+def test_other_devices_types_and_transforms_get_the_original(calls):
+    network, x = small_network(), tensor(2, 4, 8)
+    assert patched(network).to("meta")(x.to("meta")).is_meta
+    assert_same(*(torch.vmap(each)(x[None]) for each in (patched(network), network)))
+    assert_same(patched(network).double()(x.double()), network.double()(x.double()))
+    with pytest.raises(RuntimeError, match="normalized_shape"):
+        patched(nn.LayerNorm(7, elementwise_affine=False))(x)
+    assert not calls
+
+
+@torch.inference_mode()
+def test_copies_stay_patched_and_new_weights_take_effect(calls):
+    module, x, weight = patched(nn.LayerNorm(8)), tensor(2, 8), tensor(8)
+    for twin in (copy.deepcopy(module), pickle.loads(pickle.dumps(module))):
+        twin.load_state_dict({"weight": weight, "bias": weight}, assign=True)
+        assert_close(twin(x), expected.layer_norm(x, weight, weight))
+    assert len(calls) == 2
+
+
+def test_tensors_start_no_threads_beside_torchs_own():
+    program = """
+import os, torch, fusenorm
+torch.set_num_threads(2)
+x = torch.ones(2048, 1024) + 1
+before = len(os.listdir("/proc/self/task"))
+fusenorm.layer_norm(x)
+assert len(os.listdir("/proc/self/task")) == before
+torch.set_num_threads(3)
+before = set(os.listdir("/proc/self/task"))
+fusenorm.layer_norm(x)
+assert set(os.listdir("/proc/self/task")) - before, "torch's team did not grow, so it was not used"
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
