@@ -5,6 +5,9 @@ project(fusenorm VERSION 0.1.0 LANGUAGES C CXX
 option(FUSENORM_KERNELS_ONLY "Build fusenorm::kernels alone, which needs Highway only" OFF)
 option(FUSENORM_BUILD_CLI "Build the fusenorm command" ${PROJECT_IS_TOP_LEVEL})
 option(FUSENORM_BUILD_BENCH "Build the benchmarks" OFF)
+option(FUSENORM_BUILD_ONNXRUNTIME "Build the custom-op library for ONNX Runtime" OFF)
+option(FUSENORM_BUILD_PYTHON "Build the Python extension, as pip does" OFF)
+option(FUSENORM_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
 option(FUSENORM_WERROR "Treat compiler warnings as errors" OFF)
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests" ON)
@@ -25,14 +28,15 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options(-Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-errno
   $<$<BOOL:${FUSENORM_WERROR}>:-Werror>)
 
-include(GNUInstallDirs)
 include(cmake/layers.cmake)
 include(third_party/dependencies.cmake)
 
 add_subdirectory(runtime/base)
 add_subdirectory(simd)
 add_subdirectory(runtime)
-include(cmake/install.cmake)
+if(FUSENORM_INSTALL)
+  include(cmake/install.cmake)
+endif()
 
 if(PROJECT_IS_TOP_LEVEL AND BUILD_TESTING)
   enable_testing()
