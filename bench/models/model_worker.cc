@@ -2,7 +2,7 @@
 
 #include <chrono>
 #include <cstdio>
-#include <optional>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -58,7 +58,7 @@ void Serve(char** argv) {
   const std::vector<int64_t> wide_ids = io::ReadNpy<int64_t>(argv[3]).values;
   const std::vector<int32_t> ids(wide_ids.begin(), wide_ids.end());
 
-  std::optional<Session> session;
+  std::unique_ptr<Session> session;
   fusenorm_session_options options = fusenorm_session_options_init();
   for (Request request; std::scanf("%zu %zu %zu %d", &request.sequences, &request.prompt,
                                    &request.steps, &request.profile) == 4;) {
@@ -67,7 +67,7 @@ void Serve(char** argv) {
       options.profile = request.profile;
       session.reset();
     }
-    if (!session) session.emplace(model, pool, options);
+    if (!session) session = std::make_unique<Session>(model, pool, options);
     std::vector<float> output((causal ? 1 : request.sequences * request.prompt) *
                               model.info().output_cols);
     const double seconds = TimedSeconds(*session, request, ids, causal, output);

@@ -9,7 +9,7 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +99,7 @@ class Launcher:
         """What transformers gives in float32."""
         path = self.folder / f"{model.folder.name}-{work.sequences}-{work.prompt}-{work.steps}.npy"
         if not path.exists():
-            with self.start("transformers", "float32", model) as worker:
+            with replace(self, threads=1).start("transformers", "float32", model) as worker:
                 worker.run(work)
             (self.folder / "out.npy").rename(path)
         return np.asarray(np.load(path))
