@@ -42,19 +42,15 @@ def draw(results: Results, path: Path) -> bool:
     types = list(dict.fromkeys(case.type for case in cases))
     threads = sorted({case.threads for case in cases})
     figure = Figure(figsize=(4 + 2.7 * len(types), 1.2 + 3 * len(threads)), layout="constrained")
-    grid = figure.subplots(len(threads), len(types), sharex=True, squeeze=False)
+    grid = figure.subplots(len(threads), len(types), sharex=True, sharey=True, squeeze=False)
     further_targets = [program for program in results.versions if program.startswith(f"{OURS} ")]
     target_colors = dict(zip(further_targets, cycle(["#f7a1a1", "#7f1416", "#e377c2"])))
     lines = {}
     for row, count in zip(grid, threads, strict=True):
         for axes, element in zip(row, types, strict=True):
             panel = [case for case in cases if (case.type, case.threads) == (element, count)]
-            curves = {program: curve(results, panel, program) for program in results.versions}
-            # From a near cache memcpy is several times as fast as any norm, and would flatten them.
-            norms = (points for program, points in curves.items() if program != "memcpy")
-            axes.set_ylim(0, 1.4 * max((y for points in norms for _, y in points), default=1))
-            for program, points in curves.items():
-                if points:
+            for program in results.versions:
+                if points := curve(results, panel, program):
                     (lines[title(program)],) = axes.plot(
                         *zip(*points, strict=True),
                         {"memcpy": "--", STREAMING_MEMCPY: "x"}.get(program, "o-"),
@@ -69,8 +65,10 @@ def draw(results: Results, path: Path) -> bool:
             axes.set_xscale("log", base=2)
             axes.set_xticks([2**13, 2**18, 2**23, 2**28])
             axes.xaxis.set_major_formatter(_size_label)
+            axes.set_yscale("log", base=2)
+            axes.yaxis.set_major_formatter("{x:g}")
             axes.grid(alpha=0.25)
-        row[0].set_ylabel("GB/s")
+        row[0].set_ylabel("GB/s (log scale)")
     figure.suptitle(f"LayerNorm and RMSNorm on {results.machine}")
     figure.supxlabel("Working set: bytes read and written by one call", fontsize="medium")
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)

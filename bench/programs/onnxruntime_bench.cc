@@ -148,6 +148,7 @@ struct BoundSession {
 };
 
 Call SetUp(const Workload& work, Recipe recipe, int threads) try {
+  Environment();  // Must exist before a model is built.
   auto bound = std::make_shared<BoundSession>(work, recipe, threads);
   bound->Run();  // The first run records a memory pattern, and the second allocates for it.
   return {[bound] { bound->Run(); }};
@@ -174,6 +175,5 @@ std::vector<Way> Ways(Workload& work, int threads) {
 
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
-  Environment();
   return Main(argc, argv, {Ort::GetVersionString, IsPlainRowCase, Ways});
 }
