@@ -38,6 +38,7 @@ def draw(results: Results, path: Path) -> bool:
         return False
     # Imported here, since it takes longer than a short run does.
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     types = list(dict.fromkeys(case.type for case in cases))
     threads = sorted({case.threads for case in cases})
@@ -66,6 +67,7 @@ def draw(results: Results, path: Path) -> bool:
             axes.set_xticks([2**13, 2**18, 2**23, 2**28])
             axes.xaxis.set_major_formatter(_size_label)
             axes.set_yscale("log", base=2)
+            axes.yaxis.set_major_locator(LogLocator(base=2, numticks=20))
             axes.yaxis.set_major_formatter("{x:g}")
             axes.grid(alpha=0.25)
         row[0].set_ylabel("GB/s (log scale)")

@@ -80,13 +80,13 @@ void Narrow(const float* from, F16* __restrict to, size_t count) {
   for (; i < count; ++i) to[i] = FromFloat<F16>(from[i]);
 }
 
+constexpr size_t kWidestRow = 4096;
+
 template <>
 void NormRows<F16>(const Workload& work, size_t begin, size_t end) {
-  constexpr size_t kWidestRow = 4096;
-  alignas(64) float input[kWidestRow];
-  alignas(64) float other[kWidestRow];
+  alignas(64) thread_local float input[kWidestRow];
+  alignas(64) thread_local float other[kWidestRow];
   const size_t cols = work.spec.cols;
-  if (cols > kWidestRow) throw Unsupported("the float16 loops take rows of up to 4096");
   for (size_t at = begin * cols; at < end * cols; at += cols) {
     Widen(static_cast<const F16*>(work.x) + at, input, cols);
     if (work.spec.add) {
@@ -100,6 +100,9 @@ void NormRows<F16>(const Workload& work, size_t begin, size_t end) {
 }
 
 std::vector<Way> Ways(Workload& work, int threads) {
+  if (work.spec.type == FUSENORM_F16 && work.spec.cols > kWidestRow) {
+    throw Unsupported("the float16 loops take rows of up to 4096");
+  }
   const auto rows = VisitFloat(work.spec.type, []<class T>(T) { return &NormRows<T>; });
   return {{"two passes", [&work, rows, threads] {
              return OverRows(work.spec.rows, threads,

@@ -25,8 +25,8 @@ float Silu(float value) {
   const float power = std::min(std::max(value * -1.44269504f, -126.0f), 126.0f);
   const float whole = std::nearbyint(power);
   const float f = (power - whole) * 0.69314718f;
-  const float series =
-      1 + f * (1 + f * (0.5f + f * (1 / 6.f + f * (1 / 24.f + f * (1 / 120.f + f * (1 / 720.f))))));
+  const float f2 = f * f;
+  const float series = (1 + f) + f2 * ((0.5f + f * (1 / 6.f)) + f2 * (1 / 24.f + f * (1 / 120.f)));
   return value / (1 + series * std::bit_cast<float>((static_cast<int32_t>(whole) + 127) << 23));
 }
 
