@@ -23,7 +23,7 @@ target_compile_options(bench_plain_code INTERFACE -O3 -ffast-math -ffp-contract=
 target_compile_definitions(bench_plain_code INTERFACE
   FUSENORM_BENCH_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 
-bench_program(fusenorm "$<LINK_LIBRARY:WHOLE_ARCHIVE,fusenorm_internal>")
+bench_program(fusenorm fusenorm_internal)
 bench_program(unfused bench_plain_code fusenorm::kernels)
 target_sources(bench_unfused PRIVATE programs/quantizers.cc)
 bench_program(loops bench_plain_code)

@@ -11,8 +11,6 @@
 #include "fusenorm_calls.h"
 #include "pool.h"
 
-#pragma weak fusenorm_run_channels
-
 namespace fusenorm::bench {
 namespace {
 
@@ -42,7 +40,6 @@ void SplitAlways(const fusenorm_args& args, fusenorm_pool& pool) {
 
 Call SetUp(const Workload& work, fusenorm_pool* pool) {
   if (work.spec.is_image()) {
-    if (&fusenorm_run_channels == nullptr) throw Unsupported("no channel norms in this build");
     return {[&work, pool] { ThrowUnlessOk(fusenorm_run_channels(&work.image_args, pool)); }};
   }
   if (work.spec.option == Option::kAlwaysSplit) {

@@ -25,8 +25,12 @@ TEST(AnswerCheck, AcceptsTheAnswerAndRejectsAnUnwrittenOrUnweightedOne) {
   for (Case spec : AllCases()) {
     if (spec.suite != "fusion" && spec.suite != "odd" && !spec.is_image()) continue;
     SCOPED_TRACE(spec.Name());
-    spec.image.side = 4;
-    (spec.is_image() ? spec.cols : spec.rows) = spec.image.spatial();
+    if (spec.is_image()) {
+      spec.image.side = 4;
+      spec.cols = spec.image.spatial();
+    } else {
+      spec.rows = 2;
+    }
     Workload work(spec);
     EXPECT_TRUE(IsRightAfter(work, work.args, work.image_args));
     work.SpoilOutputs();
