@@ -78,9 +78,9 @@ Keys SeenBy(const AttentionCall& call, size_t token) {
 
 // One query's softmax so far. Its output holds the weighted values, not yet divided by the total.
 struct Query {
-  Floats peak;   // The largest score, in every lane.
-  Floats total;  // Of exp(score - peak), spread over the lanes.
-  Floats decay;  // What the latest block's higher peak multiplies earlier terms by.
+  float peak;           // The largest score.
+  float total[kLanes];  // Of exp(score - peak), spread over the lanes.
+  float decay;          // What the latest block's higher peak multiplies earlier terms by.
   Keys seen;
   float* y;
 };
@@ -97,21 +97,23 @@ HWY_INLINE void Weigh(const AttentionShape& shape, Keys computed, Keys seen, flo
   for (size_t i = computed.begin; i < seen.begin; ++i) scores[i] = kHidden;
   for (size_t i = seen.end; i < computed.end; ++i) scores[i] = kHidden;
 
-  Floats peak = query.peak;
+  const Floats old_peak = hn::Set(df, query.peak);
+  Floats peak = old_peak;
   for (size_t i = computed.begin; i < computed.end; i += kLanes) {
     peak = hn::Max(peak, hn::Load(df, scores + i));
   }
   peak = hn::MaxOfLanes(df, peak);
   const Floats scale = hn::Set(df, shape.soft_cap != 0 ? 1.0f : shape.scale);
-  query.decay = ExpNonPositive(hn::Mul(hn::Sub(query.peak, peak), scale));
-  query.peak = peak;
-  Floats total = hn::Mul(query.total, query.decay);
+  const Floats decay = ExpNonPositive(hn::Mul(hn::Sub(old_peak, peak), scale));
+  query.decay = hn::GetLane(decay);
+  query.peak = hn::GetLane(peak);
+  Floats total = hn::Mul(hn::LoadU(df, query.total), decay);
   for (size_t i = computed.begin; i < computed.end; i += kLanes) {
     const Floats weight = ExpNonPositive(hn::Mul(hn::Sub(hn::Load(df, scores + i), peak), scale));
     hn::Store(weight, df, scores + i);
     total = hn::Add(total, weight);
   }
-  query.total = total;
+  hn::StoreU(total, df, query.total);
 }
 
 HWY_INLINE Lookahead Beyond(const float* panel) {
@@ -145,7 +147,7 @@ void AttendToBlock(const AttentionCall& call, size_t kv_head, size_t base, const
       for (size_t c = col; c < std::min(dim, col + kPanelCols); c += kLanes) {
         float* y = queries[r].y + c;
         const Floats sum = hn::Load(df, sums + r * kPanelCols + c - col);
-        StoreUpTo(Fma(LoadUpTo(y, dim - c), queries[r].decay, sum), y, dim - c);
+        StoreUpTo(Fma(LoadUpTo(y, dim - c), hn::Set(df, queries[r].decay), sum), y, dim - c);
       }
     }
   }
@@ -163,8 +165,8 @@ bool AttendTile(const AttentionCall& call, size_t kv_head, size_t first_query, s
     const size_t col = (kv_head * group + (first_query + r) % group) * dim;
     q[r] = call.q + token * call.q_stride + col;
     Query& query = queries[r];
-    query.peak = hn::Set(df, std::numeric_limits<float>::lowest());
-    query.total = hn::Zero(df);
+    query.peak = std::numeric_limits<float>::lowest();
+    hn::StoreU(hn::Zero(df), df, query.total);
     query.seen = SeenBy(call, token);
     query.y = call.y + token * call.y_stride + col;
     std::fill_n(query.y, dim, 0.0f);
@@ -178,7 +180,7 @@ bool AttendTile(const AttentionCall& call, size_t kv_head, size_t first_query, s
   }
   auto nan = hn::FirstN(df, 0);
   for (size_t r = 0; r < count; ++r) {
-    const Floats total = hn::SumOfLanes(df, queries[r].total);
+    const Floats total = hn::SumOfLanes(df, hn::LoadU(df, queries[r].total));
     for (size_t c = 0; c < dim; c += kLanes) {
       const Floats y = hn::Div(LoadUpTo(queries[r].y + c, dim - c), total);
       StoreUpTo(y, queries[r].y + c, dim - c);

@@ -29,17 +29,24 @@ Options ReadOptions(const Options* options) {
   return options == nullptr ? Options{} : ReadSized(options, "options");
 }
 
+// The size of the caller's version of a struct, checked.
+template <class Struct>
+size_t CallersSize(const Struct* from, const char* name) {
+  ReadSized(from, name);
+  return from->size;
+}
+
 // Fills as much of a caller's struct as it has.
 template <class Info>
 void WriteSized(Info from, Info* to) {
-  from.size = ReadSized(to, "info").size;
+  from.size = CallersSize(to, "info");
   std::memcpy(to, &from, from.size);
 }
 
 // The elements are as far apart as the caller's version of the struct is long.
 std::vector<fusenorm_block_weights> ReadBlocks(const fusenorm_block_weights* first, size_t count) {
   if (count == 0) fusenorm::Fail(FUSENORM_INVALID_ARGUMENT, "count is 0; a stack needs a block");
-  const size_t size = ReadSized(first, "blocks").size;
+  const size_t size = CallersSize(first, "blocks");
   std::vector<fusenorm_block_weights> blocks;
   for (size_t i = 0; i < count; ++i) {
     fusenorm_block_weights& block = blocks.emplace_back();

@@ -43,8 +43,8 @@ struct Graph {
 
   // Appends a node, and returns its first output.
   template <class OpType>
-  Value Apply(OpType op, std::vector<Value> inputs) {
-    return Append(std::make_unique<OpType>(std::move(op)), std::move(inputs));
+  Value Apply(OpType op, const std::vector<Value>& inputs) {
+    return Append(std::make_unique<OpType>(std::move(op)), inputs);
   }
 
   // One line for each feed and node.
