@@ -55,6 +55,20 @@ std::string TagBareWords(std::string_view text) {
   return tagged;
 }
 
+// The parser's error message spells out every control character since the last string or number,
+// which for a file of line breaks takes seconds and a gigabyte.
+void LimitControlCharacters(std::string_view text, const std::string& source) {
+  size_t run = 0;
+  for (const unsigned char c : text) {
+    if (c == '"' || (c >= '0' && c <= '9')) run = 0;
+    if (c < ' ' && ++run > kMaxJsonControlRun) {
+      Fail(FUSENORM_BAD_FILE,
+           "%s has a run of more than the limit of %zu line breaks or control characters",
+           source.c_str(), kMaxJsonControlRun);
+    }
+  }
+}
+
 void UntagFloat(Json& object) {
   if (object.items.size() != 1 || object.items[0].key != "__float__") return;
   const NonFinite* found = NonFiniteAtStart(object.items[0].text);
@@ -169,6 +183,7 @@ std::string Json::Summary() const {
 
 Json ParseJsonObject(std::string_view text, const std::string& source) {
   if (text.empty()) Fail(FUSENORM_BAD_FILE, "%s is empty", source.c_str());
+  LimitControlCharacters(text, source);
   TreeBuilder builder(source);
   nlohmann::json::sax_parse(TagBareWords(text), &builder);
   Json root = builder.TakeRoot();

@@ -15,9 +15,10 @@
 namespace fusenorm::io {
 
 // Together these bound a parse to a fraction of a second and about 200 MB.
-inline constexpr size_t kMaxJsonBytes = size_t{32} << 20;
+inline constexpr size_t kMaxJsonBytes = size_t{16} << 20;
 inline constexpr size_t kMaxJsonValues = 500'000;
 inline constexpr size_t kMaxJsonDepth = 64;
+inline constexpr size_t kMaxJsonControlRun = 100'000;
 
 struct Json {
   enum class Kind { kNull, kBool, kNumber, kString, kList, kObject };

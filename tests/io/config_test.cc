@@ -101,6 +101,7 @@ TEST(Config, SizeIsLimited) {
   std::string list = "{\"a\":[";
   for (size_t i = 0; i < kMaxJsonValues; ++i) list += "0,";
   EXPECT_REFUSED(Parse(list + "0]}"), "limit of 500000 JSON values");
+  EXPECT_REFUSED(Parse('{' + std::string(kMaxJsonControlRun + 1, '\n')), "100000 line breaks");
 
   const ScratchFolder folder;
   std::filesystem::resize_file(folder.Write("config.json", "{}"), kMaxJsonBytes + 1);
