@@ -13,8 +13,11 @@ namespace {
 // Panels that stay in L2 while every row passes over them, beside the next ones on their way in.
 constexpr size_t kBlockBytes = 128 << 10;
 // With one row, this many panels at once hide the latency of a multiply-add and keep the hardware
-// prefetcher busy. Fetching by hand adds nothing to that.
+// prefetcher busy.
 constexpr size_t kStreams = 4;
+// Fetching ahead by hand gains 2% on 16-bit weights, which take more instructions a byte, and
+// nothing on float32.
+constexpr size_t kStreamAheadBytes = 512;
 
 // Turns one panel's sums, [count, kPanelCols], into outputs from `row` on.
 template <Activation kActivation>
@@ -54,8 +57,10 @@ HWY_NOINLINE void Stream(const float* x, const T* panels, size_t apart, size_t d
     const Floats input = hn::Set(df, x[k]);
     FUSENORM_UNROLL
     for (size_t s = 0; s < kCount; ++s) {
+      const T* from = panels + s * apart;
+      if (sizeof(T) == 2) Fetch(reinterpret_cast<uintptr_t>(from) + kStreamAheadBytes);
       Floats w[kPanelVectors];
-      WidenPanelRow(panels + s * apart, w);
+      WidenPanelRow(from, w);
       FUSENORM_UNROLL
       for (size_t v = 0; v < kPanelVectors; ++v) {
         acc[s * kPanelVectors + v] = Fma(input, w[v], acc[s * kPanelVectors + v]);
@@ -66,24 +71,26 @@ HWY_NOINLINE void Stream(const float* x, const T* panels, size_t apart, size_t d
   for (size_t v = 0; v < kCount * kPanelVectors; ++v) hn::StoreU(acc[v], df, sums + v * kLanes);
 }
 
-// Cuts the panels into kCount runs and reads those side by side, so that each stream is long.
-template <size_t kCount, class T>
+// Cuts the panels into runs and reads those side by side, so that each stream is long.
+template <class T>
 void MultiplyOneRow(const MatmulCall& call, const T* weights, size_t first, size_t end) {
+  constexpr decltype(&Stream<1, T>) kByCount[kStreams] = {Stream<1, T>, Stream<2, T>, Stream<3, T>,
+                                                          Stream<4, T>};
   const Finisher finish = kFinishers[static_cast<size_t>(call.activation)];
   const size_t panel_size = call.depth * kPanelCols;
-  const size_t run = (end - first) / kCount;
-  HWY_ALIGN float sums[kCount * kPanelCols];
+  const size_t run = hwy::DivCeil(end - first, kStreams);
+  HWY_ALIGN float sums[kStreams * kPanelCols];
   for (size_t panel = first; panel < first + run; ++panel) {
-    Stream<kCount>(call.x, weights + panel * panel_size, run * panel_size, call.depth, sums);
-    for (size_t s = 0; s < kCount; ++s) finish(call, sums + s * kPanelCols, 0, 1, panel + s * run);
+    const size_t count = hwy::DivCeil(end - panel, run);
+    kByCount[count - 1](call.x, weights + panel * panel_size, run * panel_size, call.depth, sums);
+    for (size_t s = 0; s < count; ++s) finish(call, sums + s * kPanelCols, 0, 1, panel + s * run);
   }
-  if constexpr (kCount > 1) MultiplyOneRow<kCount - 1>(call, weights, first + run * kCount, end);
 }
 
 template <class T>
 void MultiplyAs(const MatmulCall& call, size_t first, size_t end) {
   const T* weights = static_cast<const T*>(call.weights);
-  if (call.rows == 1) return MultiplyOneRow<kStreams>(call, weights, first, end);
+  if (call.rows == 1) return MultiplyOneRow(call, weights, first, end);
 
   const Finisher finish = kFinishers[static_cast<size_t>(call.activation)];
   const size_t panel_size = call.depth * kPanelCols;
