@@ -1,6 +1,13 @@
 cmake_minimum_required(VERSION 3.24)
+set(host_version "${CMAKE_PROJECT_VERSION}")
 project(fusenorm VERSION 0.1.0 LANGUAGES C CXX
   DESCRIPTION "Fused LayerNorm and RMSNorm kernels for CPU inference")
+if(NOT PROJECT_IS_TOP_LEVEL AND host_version STREQUAL "")
+  # project() has given our version to a host that has none, and its CPack would use it.
+  foreach(part "" _MAJOR _MINOR _PATCH _TWEAK)
+    unset(CMAKE_PROJECT_VERSION${part} CACHE)
+  endforeach()
+endif()
 
 option(FUSENORM_KERNELS_ONLY "Build fusenorm::kernels alone, which needs Highway only" OFF)
 option(FUSENORM_BUILD_CLI "Build the fusenorm command" ${PROJECT_IS_TOP_LEVEL})

@@ -111,11 +111,11 @@ def time_onnxruntime(library: str) -> None:
             for _ in range(15):
                 profiled.run(None, feed)
             events = json.loads(Path(profiled.end_profiling()).read_text())
-        nodes: dict[str, list[int]] = {}
+        nodes: dict[str, list[float]] = {}
         for event in events:
             if "LayerNorm" in event.get("args", {}).get("op_name", ""):
                 nodes.setdefault(event["name"], []).append(event["dur"])
-        return sum(map(statistics.median, nodes.values())) / 1e6
+        return sum(statistics.median(each) for each in nodes.values()) / 1e6
 
     def measure(shape: tuple[int, int]) -> None:
         feed, (first, second) = token_feed(shape), map(session, models)

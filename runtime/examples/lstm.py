@@ -29,7 +29,7 @@ class Weights:
 
 def random_weights(rng: np.random.Generator, inputs: int, hidden: int) -> Weights:
     def normal(*shape: int) -> Floats:
-        return rng.standard_normal(shape, np.float32) / 4
+        return rng.normal(0, 0.25, shape).astype(np.float32)
 
     gates = 4 * hidden
     norms = ((1 + normal(size), normal(size)) for size in (gates, gates, hidden))
@@ -37,7 +37,7 @@ def random_weights(rng: np.random.Generator, inputs: int, hidden: int) -> Weight
 
 
 def sigmoid(x: Floats) -> Floats:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    return np.asarray(0.5 + 0.5 * np.tanh(0.5 * x))
 
 
 def lstm(inputs: Floats, w: Weights) -> Floats:

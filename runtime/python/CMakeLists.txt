@@ -1,5 +1,5 @@
 # fusenorm._native, the extension beneath the Python package. pip builds it; see pyproject.toml.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(fusenorm_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusenorm
   native/array_view.cc native/bind_channels.cc native/bind_model.cc native/bind_rows.cc
   native/module.cc native/operands.cc native/python_threads.cc)
-target_link_libraries(fusenorm_python PRIVATE fusenorm ${CMAKE_DL_LIBS})
+target_link_libraries(fusenorm_python PRIVATE fusenorm Python::NumPy ${CMAKE_DL_LIBS})
 target_link_options(fusenorm_python PRIVATE LINKER:--exclude-libs,ALL)
 set_target_properties(fusenorm_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN)
 

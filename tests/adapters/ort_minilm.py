@@ -1,4 +1,4 @@
-"""MiniLM as ONNX, with its norms fused by ONNX Runtime's optimizer. The test and benchmark share it."""
+"""MiniLM as ONNX, its norms fused by ONNX Runtime's optimizer, for the test and benchmark."""
 
 import numpy as np
 from huggingface_hub import hf_hub_download

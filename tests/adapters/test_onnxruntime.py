@@ -54,7 +54,7 @@ def cases():
     scale, bias, x_bias = noise(70), noise(70, seed=1), noise(70, seed=2) / 100
     summed = ("y", "", "", "sum")
     yield "LayerNormalization", [x, scale, bias], ("y", "mean", "inv_std"), {}
-    yield "LayerNormalization", [x, noise(3, 70), None], ("y",), {"axis": 1, "epsilon": 0.01}
+    yield "LayerNormalization", [x, noise(3, 70)], ("y",), {"axis": 1, "epsilon": 0.01}
     yield "RMSNormalization", [x, scale], ("y",), {}
     yield "RMSNormalization", [x, noise(3, 70)], ("y",), {"axis": -2}
     yield "SimplifiedLayerNormalization", [x, scale], ("y",), {}

@@ -83,7 +83,7 @@ def test_tracing_records_the_norms_rather_than_their_results():
     network, x, other = small_network(), tensor(2, 4, 8), tensor(2, 4, 8, seed=1)
     twin = patched(network)
     for traced in (
-        torch.jit.trace(twin, x),
+        torch.jit._trace.trace(twin, x),
         torch.export.export(twin, (x,)).module(),
         torch.fx.experimental.proxy_tensor.make_fx(twin)(x),
     ):

@@ -26,6 +26,9 @@ from ._arrays import (
 )
 
 GROUP_NORM, INSTANCE_NORM, BATCH_NORM = 0, 1, 2
+_Operands = tuple[
+    int, Any, Any, Any, Any, float, bool
+]  # Groups, mean, var, weight, bias, eps, silu.
 
 
 @overload
@@ -198,7 +201,7 @@ def _bound(name: str, given: Any, x: Any, extreme: np.ufunc) -> NDArray[np.float
     return np.broadcast_to(bound, features)
 
 
-def _norm(kind: int, x: Any, operands: tuple[Any, ...], out: Any, return_stats: bool) -> Any:
+def _norm(kind: int, x: Any, operands: _Operands, out: Any, return_stats: bool) -> Any:
     channels_last = _native.is_channels_last(x)
     if out is not None:
         y = writable("out", out)

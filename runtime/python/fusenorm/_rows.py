@@ -19,6 +19,7 @@ LAYER_NORM, RMS_NORM = 0, 1
 MOMENTS = np.dtype([("count", "u8"), ("mean", "f8"), ("m2", "f8")])
 """Welford's state for some values: how many, their mean, and their summed squared deviations."""
 
+_NDARRAY = np.ndarray  # NumPy's module has a __getattr__, which slows every look-up in it.
 _DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
 _BLOCKS = {"q8_0": (32, 34), "q8_k": (256, 292)}  # Values and bytes.
 
@@ -110,10 +111,10 @@ def weight_norm(v: ArrayT, g: Array, *, out: ArrayT | None = None) -> ArrayT:
     require_array("v", v)
     if v.ndim < 2:
         raise ValueError(f"v has shape {tuple(v.shape)}; it must be (outputs, inputs, ...)")
-    w: ArrayT = empty("v", v) if out is None else writable("out", out)
+    w = empty("v", v) if out is None else writable("out", out)
     _native.weight_norm(v, g, w)
-    w = tracked(w, v, g)
-    return w
+    result: ArrayT = tracked(w, v, g)
+    return result
 
 
 def compute_moments(x: Array, *, axis: int = -1, groups: int = 1) -> NDArray[np.void]:
@@ -163,14 +164,12 @@ def _norm(
     # A short call costs about a microsecond, so the common case calls no further Python function.
     if out is not None:
         y = writable("out", out)
-    elif type(x) is np.ndarray and not options and x.dtype.isnative:
-        y = np.empty(x.shape, x.dtype)
-    else:
+    elif "y_type" in options or (y := _native.empty_like(x)) is None:
         y = _new_result(x, axis, options.get("y_type"))
     if options and options.get("moments") is not None:
         options["moments"] = _as_bytes(options["moments"])
     _native.norm(kind, x, residual, weight, bias, y, total, None, eps, axis, options)
-    if type(y) is np.ndarray:
+    if type(y) is _NDARRAY:
         return y
     return tracked(y, x, residual, weight, bias, *options.values())
 
@@ -189,11 +188,9 @@ def _add_norm(
     if sum_out is not None:
         require_array("residual", residual)
         total = writable("sum_out", sum_out)
-    elif type(residual) is np.ndarray and residual.dtype.isnative:
-        total = np.empty(residual.shape, residual.dtype)
-    else:
+    elif (total := _native.empty_like(residual)) is None:
         total = empty("residual", residual)
     y = _norm(kind, x, residual, weight, bias, out, total, eps, -1, options)
-    if type(total) is np.ndarray:
+    if type(total) is _NDARRAY:
         return y, total
     return y, tracked(total, x, residual, options.get("x_bias"))

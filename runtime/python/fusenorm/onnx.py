@@ -24,13 +24,20 @@ def rename_norms(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
     Returns those nodes. It leaves any in double or in mixed types, and any whose scale or bias is
     broadcast or of unknown shape. Fuse the model's norms first: ONNX Runtime's optimizer makes only
-    its own operators.
+    its own operators. Load a model of over 2 GB with load_external_data=False.
     """
+    # ONNX Runtime's optimizer uses its domain without importing it, which shape inference refuses.
+    _import(model, "com.microsoft")
     inferred = onnx.shape_inference.infer_shapes(model).graph
     renamed = list(_rename(model.graph, inferred, {}))
-    if renamed and all(opset.domain != _DOMAIN for opset in model.opset_import):
-        model.opset_import.add(domain=_DOMAIN, version=1)
+    if renamed:
+        _import(model, _DOMAIN)
     return renamed
+
+
+def _import(model: onnx.ModelProto, domain: str) -> None:
+    if all(opset.domain != domain for opset in model.opset_import):
+        model.opset_import.add(domain=domain, version=1)
 
 
 def _rename(

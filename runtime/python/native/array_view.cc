@@ -1,11 +1,14 @@
-// Views NumPy arrays by the buffer protocol, and torch tensors by DLPack's C exchange API.
+// Views NumPy arrays by their C API, and torch tensors by DLPack's C exchange API.
 
 #include "array_view.h"
 
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
 #include <nanobind/ndarray.h>
+#include <numpy/arrayobject.h>
 
 #include <functional>
 #include <numeric>
+#include <string_view>
 
 namespace fusenorm::python {
 namespace {
@@ -24,10 +27,6 @@ struct ExchangeApi {
 
 // These are never released, since the interpreter may be gone when statics are destroyed.
 struct Known {
-  PyTypeObject* ndarray = nullptr;
-  nb::handle float32;
-  nb::handle float16;
-  nb::handle dtype_name;
   nb::handle is_neg_name;
   PyTypeObject* tensor = nullptr;
   const ExchangeApi* exchange = nullptr;
@@ -57,12 +56,14 @@ const ExchangeApi& Exchange() {
   return *known.exchange;
 }
 
-Element ElementNamed(std::string_view name) {
-  if (name == "float32") return Element::kF32;
-  if (name == "float16") return Element::kF16;
-  if (name == "bfloat16") return Element::kBf16;
-  if (name == "int8") return Element::kI8;
-  return name == "uint8" ? Element::kU8 : Element::kOther;
+Element ElementOf(const PyArray_Descr& dtype) {
+  if (dtype.type_num == NPY_FLOAT) return Element::kF32;
+  if (dtype.type_num == NPY_HALF) return Element::kF16;
+  if (dtype.type_num == NPY_BYTE) return Element::kI8;
+  if (dtype.type_num == NPY_UBYTE) return Element::kU8;
+  // That of ml_dtypes, which has no fixed number.
+  return std::string_view(dtype.typeobj->tp_name).ends_with("bfloat16") ? Element::kBf16
+                                                                        : Element::kOther;
 }
 
 Element ElementOf(nb::dlpack::dtype type) {
@@ -92,20 +93,24 @@ std::string DescribeAttribute(nb::handle object, const char* name) {
   return nb::str(nb::handle(value)).c_str();
 }
 
+nb::object EmptyLike(nb::handle like) {
+  auto* array = reinterpret_cast<PyArrayObject*>(like.ptr());
+  if (!PyArray_CheckExact(like.ptr()) || PyArray_ISBYTESWAPPED(array)) return nb::none();
+  PyObject* result = PyArray_NewLikeArray(array, NPY_CORDER, nullptr, /*subok=*/0);
+  if (result == nullptr) nb::raise_python_error();
+  return nb::steal(result);
+}
+
 void ImportNumpy() {
-  const nb::module_ numpy = nb::module_::import_("numpy");
-  known.ndarray = reinterpret_cast<PyTypeObject*>(nb::getattr(numpy, "ndarray").release().ptr());
-  known.float32 = numpy.attr("dtype")("float32").release();
-  known.float16 = numpy.attr("dtype")("float16").release();
-  known.dtype_name = PyUnicode_InternFromString("dtype");
+  if (PyArray_ImportNumPyAPI() != 0) nb::raise_python_error();
   known.is_neg_name = PyUnicode_InternFromString("is_neg");
 }
 
 void ArrayView::Open(const char* name, nb::handle array) {
-  Close();
   array_ = nb::borrow(array);
-  if (PyObject_TypeCheck(array.ptr(), known.ndarray) != 0) {
-    if (Py_TYPE(array.ptr()) != known.ndarray && nb::hasattr(array, "mask")) {
+  is_tensor_ = !PyArray_Check(array.ptr());
+  if (!is_tensor_) {
+    if (!PyArray_CheckExact(array.ptr()) && nb::hasattr(array, "mask")) {
       nb::raise_type_error("%s is a masked array; fill it or pass its data", name);
     }
     OpenNumpy();
@@ -136,23 +141,17 @@ void ArrayView::Open(const char* name, nb::handle array) {
 }
 
 void ArrayView::OpenNumpy() {
-  // Without PyBUF_FORMAT, which is slow and which NumPy cannot give for ml_dtypes' bfloat16.
-  if (PyObject_GetBuffer(array_.ptr(), &buffer_, PyBUF_STRIDES) != 0) nb::raise_python_error();
-  data_ = static_cast<char*>(buffer_.buf);
-  element_bytes_ = buffer_.itemsize;
-  rank_ = buffer_.ndim;
+  auto* array = reinterpret_cast<PyArrayObject*>(array_.ptr());
+  data_ = PyArray_BYTES(array);
+  element_bytes_ = PyArray_ITEMSIZE(array);
+  read_only_ = !PyArray_ISWRITEABLE(array);
+  usable_ = PyArray_ISNOTSWAPPED(array);
+  rank_ = PyArray_NDIM(array);
   for (size_t axis = 0; axis < rank_; ++axis) {
-    shape_[axis] = buffer_.shape[axis];
-    strides_[axis] = buffer_.strides[axis];
+    shape_[axis] = PyArray_DIMS(array)[axis];
+    strides_[axis] = PyArray_STRIDES(array)[axis];
   }
-  const nb::object dtype = nb::getattr(array_, known.dtype_name);
-  if (dtype.is(known.float32) || dtype.is(known.float16)) {
-    element_ = dtype.is(known.float32) ? Element::kF32 : Element::kF16;
-    usable_ = true;
-  } else {
-    element_ = ElementNamed(DescribeAttribute(dtype.attr("type"), "__name__").c_str());
-    usable_ = nb::cast<bool>(dtype.attr("isnative"));
-  }
+  element_ = ElementOf(*PyArray_DESCR(array));
 }
 
 void ArrayView::OpenTensor(const char* name) {
@@ -177,10 +176,6 @@ void ArrayView::OpenTensor(const char* name) {
   }
   // torch negates some views lazily, and DLPack cannot say so.
   usable_ = array_.attr(known.is_neg_name)().is(Py_False);
-}
-
-void ArrayView::Close() {
-  if (buffer_.obj != nullptr) PyBuffer_Release(&buffer_);
 }
 
 std::optional<size_t> ArrayView::RowStride(size_t axis) const {

@@ -27,19 +27,14 @@ enum class Element { kF32, kF16, kBf16, kI8, kU8, kOther };
 
 class ArrayView {
  public:
-  ArrayView() = default;
-  ArrayView(const ArrayView&) = delete;
-  ArrayView& operator=(const ArrayView&) = delete;
-  ~ArrayView() { Close(); }
-
   // Views `array`, and keeps it alive. Anything but a dense array or tensor on the CPU raises an
   // error that calls it `name`.
   void Open(const char* name, nb::handle array);
 
   bool is_open() const { return array_.is_valid(); }
   nb::handle array() const { return array_; }
-  bool is_tensor() const { return is_open() && buffer_.obj == nullptr; }
-  bool read_only() const { return buffer_.readonly != 0; }
+  bool is_tensor() const { return is_tensor_; }
+  bool read_only() const { return read_only_; }
   Element element() const { return element_; }
   size_t element_bytes() const { return element_bytes_; }
   char* data() const { return data_; }
@@ -64,10 +59,10 @@ class ArrayView {
 
   void OpenNumpy();
   void OpenTensor(const char* name);
-  void Close();
 
   nb::object array_;
-  Py_buffer buffer_{};
+  bool is_tensor_ = false;
+  bool read_only_ = false;
   char* data_ = nullptr;
   Element element_ = Element::kF32;
   size_t element_bytes_ = 0;
@@ -78,6 +73,10 @@ class ArrayView {
   std::array<int64_t, kMaxRank> shape_;
   std::array<int64_t, kMaxRank> strides_;  // In bytes.
 };
+
+// A new dense array with the shape and dtype of `like`, or None unless that is a plain NumPy array
+// in this machine's byte order. It takes a third of the time of numpy.empty.
+nb::object EmptyLike(nb::handle like);
 
 // Looks up what ArrayView needs of NumPy. Call it once, on import.
 void ImportNumpy();

@@ -44,6 +44,7 @@ void Bind(nb::module_& module) {
       "get_num_threads", [] { return OwnPool()->threads(); },
       "How many threads a call on NumPy arrays, or a model, can use.");
   module.def("after_fork", AfterFork);
+  DefineUnchecked(module, "empty_like", EmptyLike);
 
   BindRows(module);
   BindChannels(module);

@@ -8,18 +8,27 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._C import (
+    _are_functorch_transforms_active,
+    _get_tracing_state,
+    _is_any_autocast_enabled,
+    _len_torch_dispatch_stack,
+    is_grad_enabled,
+)
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from . import _ops
 
 _HALVES = (torch.float16, torch.bfloat16)
 _FLOATS = (torch.float32, *_HALVES)
-_PLAIN = (Tensor, nn.Parameter)
+_PLAIN = (nn.Parameter, Tensor, type(None))
+_REFUSALS = (TypeError, ValueError, RuntimeError)
 
 
 def _usable(x: Any, *parameters: Any) -> bool:
     """Whether the kernels give all that the original would."""
-    learning = torch.is_grad_enabled()
+    learning = is_grad_enabled()
     for each in (x, *parameters):
         if each is not None and not (
             (type(each) in _PLAIN or torch.compiler.is_exporting())
@@ -28,22 +37,36 @@ def _usable(x: Any, *parameters: Any) -> bool:
             and not (learning and each.requires_grad)
         ):
             return False
-    return not (
-        x is None
-        or x.is_nested
-        or x.layout is not torch.strided
-        or forward_ad._current_level >= 0
-        or torch._C._are_functorch_transforms_active()
-        or torch.is_autocast_enabled("cpu")
+    return not (x is None or x.is_nested or x.layout is not torch.strided or _transformed())
+
+
+def _transformed() -> bool:
+    return (
+        forward_ad._current_level >= 0
+        or _are_functorch_transforms_active()
+        or _is_any_autocast_enabled()
     )
 
 
 def _recorded() -> bool:
     """Whether something is watching the dispatcher, and would miss a direct call."""
-    return bool(
-        torch.compiler.is_compiling()
-        or torch._C._get_tracing_state()
-        or torch._C._len_torch_dispatch_stack()
+    return bool(is_compiling() or _get_tracing_state() or _len_torch_dispatch_stack())
+
+
+def _worth_trying(x: Any, weight: Any, bias: Any) -> bool:
+    """A quicker test for eager inference, which leaves it to the kernels to refuse an operand.
+
+    torch's LayerNorm is one kernel, and on a short row leaves no time for _usable.
+    """
+    return (
+        not _recorded()
+        and type(x) is Tensor
+        and type(weight) is nn.Parameter
+        and type(bias) in _PLAIN
+        and not is_grad_enabled()
+        and x.is_cpu
+        and x.dtype in _FLOATS
+        and not _transformed()
     )
 
 
@@ -78,6 +101,11 @@ class LayerNorm(Fused):
             self._parameter("bias"),
             self.normalized_shape,
         )
+        if _worth_trying(input, weight, bias):
+            try:
+                return _ops.run_layer_norm(input, weight, bias, self.eps, -len(shape))
+            except _REFUSALS:
+                pass
         if not (_usable(input, weight, bias) and shape and input.shape[-len(shape) :] == shape):
             return super().forward(input)
         run = _ops.layer_norm if _recorded() else _ops.run_layer_norm

@@ -1,4 +1,4 @@
-"""Swaps a model's norm modules by changing their class, so hooks and state dicts stay as they are."""
+"""Swaps norm modules by changing their class, so hooks and state dicts stay as they are."""
 
 import dataclasses
 import functools
@@ -64,7 +64,7 @@ def patch(model: nn.Module) -> Report:
         raise TypeError(f"model is of type {type(model).__name__}; it must be a torch.nn.Module")
     report = Report({}, {})
     for name, module in model.named_modules():
-        original = module.original if isinstance(module, _modules.Fused) else type(module)
+        original: type = module.original if isinstance(module, _modules.Fused) else type(module)
         fused = _fused_class(original)
         if fused is None:
             if any("Norm" in each.__name__ for each in original.__mro__):
@@ -84,13 +84,13 @@ def unpatch(model: nn.Module) -> None:
             module.__class__ = module.original  # type: ignore[assignment]
 
 
-def new_fused(original: type[nn.Module]) -> nn.Module:
+def new_fused(original: type) -> nn.Module:
     """For pickle and deepcopy, which cannot find the swapped classes by name."""
     return object.__new__(_fused_class(original) or original)
 
 
 @functools.cache
-def _fused_class(original: type[nn.Module]) -> type[nn.Module] | None:
+def _fused_class(original: type) -> type[nn.Module] | None:
     mixin = _TORCH.get(original)
     if original.__module__.startswith("transformers.models."):
         mixin = TRANSFORMERS.get(original.__name__)
