@@ -115,26 +115,48 @@ Model BuildStack(const Block& block, bool fuse, fusenorm_pool* pool) {
   return Model::FromBlocks(config, std::vector(kLayers, weights), pool, options);
 }
 
-struct StackTime {
-  double seconds = 0;
-  double norm_seconds = std::numeric_limits<double>::infinity();
+// Keeps the least times of its runs.
+class TimedStack {
+ public:
+  TimedStack(const Block& block, bool fuse, fusenorm_pool* pool)
+      : session_(BuildStack(block, fuse, pool), pool, Profiled()) {}
+
+  void Run(const std::vector<float>& hidden) {
+    session_.Reset();
+    const Stopwatch watch;
+    session_.ForwardHidden(hidden);
+    seconds_ = std::min(seconds_, watch.Seconds());
+    double norms = 0;
+    for (const fusenorm_op_time& op : session_.Profile()) norms += op.is_norm != 0 ? op.seconds : 0;
+    norm_seconds_ = std::min(norm_seconds_, norms);
+  }
+  double seconds() const { return seconds_; }
+  double norm_seconds() const { return norm_seconds_; }
+
+ private:
+  static fusenorm_session_options Profiled() {
+    fusenorm_session_options options = fusenorm_session_options_init();
+    options.context = kTokens;
+    options.profile = 1;
+    return options;
+  }
+
+  Session session_;
+  double seconds_ = std::numeric_limits<double>::infinity();
+  double norm_seconds_ = std::numeric_limits<double>::infinity();
 };
 
-StackTime TimeStack(const Block& block, bool fuse, fusenorm_pool* pool) {
-  fusenorm_session_options options = fusenorm_session_options_init();
-  options.context = kTokens;
-  options.profile = 1;
-  Session session(BuildStack(block, fuse, pool), pool, options);
+// The two take turns, so that a change in the machine's load falls on both.
+void TimeBlock(const Block& block, fusenorm_pool* pool) {
   const std::vector<float> hidden = Seeded<float>(kTokens * kHidden, 1, 6);
-  StackTime best;
-  best.seconds = BestSeconds(0.25, [&] {
-    session.Reset();
-    session.ForwardHidden(hidden);
-    double norms = 0;
-    for (const fusenorm_op_time& op : session.Profile()) norms += op.is_norm != 0 ? op.seconds : 0;
-    best.norm_seconds = std::min(best.norm_seconds, norms);
-  });
-  return best;
+  TimedStack fused(block, true, pool), unfused(block, false, pool);
+  const Stopwatch total;
+  do {
+    fused.Run(hidden);
+    unfused.Run(hidden);
+  } while (total.Seconds() < 0.5);
+  std::printf("  %-26s %10.0f %13.1f us %13.1f us\n", block.name, kTokens / fused.seconds(),
+              1e6 * fused.norm_seconds(), 1e6 * unfused.norm_seconds());
 }
 
 }  // namespace
@@ -155,11 +177,7 @@ void Demo(fusenorm_pool* pool) {
   std::printf("\nPrebuilt blocks: %zu layers of width %zu on %zu tokens, with seeded weights.\n",
               kLayers, kHidden, kTokens);
   std::printf("%28s %10s %16s %16s\n", "", "tokens/s", "norms, fused", "norms, unfused");
-  for (const Block& block : kBlocks) {
-    const StackTime fused = TimeStack(block, true, pool), unfused = TimeStack(block, false, pool);
-    std::printf("  %-26s %10.0f %13.1f us %13.1f us\n", block.name, kTokens / fused.seconds,
-                1e6 * fused.norm_seconds, 1e6 * unfused.norm_seconds);
-  }
+  for (const Block& block : kBlocks) TimeBlock(block, pool);
 }
 
 }  // namespace fusenorm::cli
