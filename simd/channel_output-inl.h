@@ -54,7 +54,7 @@ HWY_INLINE void WriteChannels(const ChannelCall& call, InputElements x, OutputEl
     v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return scaled(i + k * kLanes, v.v[k]); });
     if (silu) v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Silu(v.v[k]); });
     if (stream && n == kChunk) {
-      PrefetchAhead(x.At(i), kChunk * sizeof(float));
+      Prefetch(x.At(i), kPrefetchDistance, kChunk * sizeof(float));
       return y.Stream(v, i);
     }
     y.Store(v, i, n);

@@ -44,15 +44,24 @@ class ColumnSums {
       pivot_[c] = ToFloat(x[c]);
       d_[c] = d2_[c] = 0;
     }
-    // A band of rows is crossed with its sums in registers, while the next band is fetched.
+    // A band of rows is crossed with its sums in registers, while a later band is fetched: in the
+    // order of memory if the rows are whole.
     constexpr size_t kBand = 8;
+    constexpr size_t kWidth = 4 * kDoubles;
+    const bool whole = stride == channels;
+    const size_t ahead = kBand * stride * sizeof(T) + (whole ? 2048 : 0);
     for (size_t row = 0; row < rows; row += kBand, x += kBand * stride) {
       const size_t band = std::min(kBand, rows - row);
       size_t c = 0;
-      for (; c + 4 * kDoubles <= channels; c += 4 * kDoubles) {
-        AddBand<4>(DoubleTag(), x + c, stride, band, c);
+      for (; c + kWidth <= channels; c += kWidth) {
+        AddBand<4>(DoubleTag(), x + c, stride, band, c, [&](size_t i) FUSENORM_LAMBDA {
+          const size_t offset = whole ? c * kBand + i * kWidth : c + i * stride;
+          Prefetch(x, ahead + offset * sizeof(T), kWidth * sizeof(T));
+        });
       }
-      for (; c < channels; ++c) AddBand<1>(hn::CappedTag<double, 1>(), x + c, stride, band, c);
+      for (; c < channels; ++c) {
+        AddBand<1>(hn::CappedTag<double, 1>(), x + c, stride, band, c, NothingAlongside());
+      }
     }
   }
 
@@ -66,10 +75,10 @@ class ColumnSums {
   using DoubleTag = hn::ScalableTag<double>;
   static constexpr size_t kDoubles = hn::MaxLanes(DoubleTag());
 
-  template <size_t kCount, class D, class T>
-  HWY_INLINE void AddBand(D d, const T* x, size_t stride, size_t rows, size_t c) {
+  template <size_t kCount, class D, class T, class Fetch>
+  HWY_INLINE void AddBand(D d, const T* x, size_t stride, size_t rows, size_t c,
+                          const Fetch& fetch) {
     constexpr size_t kStep = hn::MaxLanes(D());
-    const size_t ahead = rows * stride * sizeof(T);
     hn::Vec<D> pivot[kCount], sum[kCount], squares[kCount];
     FUSENORM_UNROLL
     for (size_t k = 0; k < kCount; ++k) {
@@ -78,7 +87,7 @@ class ColumnSums {
       squares[k] = hn::LoadU(d, d2_ + c + k * kStep);
     }
     for (size_t row = 0; row < rows; ++row, x += stride) {
-      Prefetch(x, ahead, kCount * kStep * sizeof(T));
+      fetch(row);
       FUSENORM_UNROLL
       for (size_t k = 0; k < kCount; ++k) {
         const auto wide = hn::PromoteTo(d, Widen(hn::Rebind<float, D>(), x + k * kStep));

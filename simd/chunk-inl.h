@@ -4,6 +4,7 @@
 #ifndef FUSENORM_SIMD_CHUNK_INL_H_
 #define FUSENORM_SIMD_CHUNK_INL_H_
 
+#include <bit>
 #include <cstring>
 #include <type_traits>
 
@@ -47,6 +48,22 @@ HWY_INLINE Chunk RoundChunk(const Chunk& chunk, fusenorm_type type) {
   return MakeChunk([&](size_t k) FUSENORM_LAMBDA { return RoundTo<F16>(chunk.v[k]); });
 }
 
+// Magnitudes are compared as integers, which puts NaN above Inf on every target.
+using Magnitudes = hn::Vec<decltype(di)>;
+
+HWY_INLINE Magnitudes MagnitudesOf(const Chunk& chunk) {
+  Magnitudes largest = hn::BitCast(di, hn::Abs(chunk.v[0]));
+  FUSENORM_UNROLL
+  for (size_t k = 1; k < kVectors; ++k) {
+    largest = hn::Max(largest, hn::BitCast(di, hn::Abs(chunk.v[k])));
+  }
+  return largest;
+}
+
+HWY_INLINE float Largest(Magnitudes lanes) {
+  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(di, lanes)));
+}
+
 // Consecutive elements of a float type. Fewer than a chunk go through a padded copy, so that
 // nothing beyond them is touched.
 template <class Void>
@@ -62,6 +79,7 @@ class Elements {
   }
 
   HWY_INLINE bool present() const { return data_ != nullptr; }
+  HWY_INLINE fusenorm_type type() const { return type_; }
   HWY_INLINE Void* At(size_t i) const { return As<char>() + i * ElementBytes(type_); }
   HWY_INLINE Elements From(size_t i) const { return {At(i), type_}; }
 

@@ -92,9 +92,11 @@ HWY_NOINLINE void NormalizeStrip(const NormCall& call, const Strip<T, W>& strip)
 template <class T, class W, bool kStream>
 HWY_INLINE auto ChooseNormalizer(const NormCall& call) {
   const bool add = call.residual.data != nullptr;
-  if (call.kind == FUSENORM_LAYER_NORM) {
-    return add ? NormalizeStrip<T, W, true, true, kStream>
-               : NormalizeStrip<T, W, true, false, kStream>;
+  if constexpr (!std::is_same_v<W, AfterRounding<T> >) {
+    if (call.kind == FUSENORM_LAYER_NORM) {
+      return add ? NormalizeStrip<T, W, true, true, kStream>
+                 : NormalizeStrip<T, W, true, false, kStream>;
+    }
   }
   return add ? NormalizeStrip<T, W, false, true, kStream>
              : NormalizeStrip<T, W, false, false, kStream>;
@@ -109,52 +111,53 @@ HWY_INLINE bool CanStream(const NormCall& call, const fusenorm_output& output) {
          output.data != call.x.data && output.data != call.residual.data;
 }
 
+HWY_INLINE size_t BatchRows(size_t rows, size_t width, size_t row_bytes, bool stream) {
+  if (rows == 1 || width > kBatchBlocks / 2 * kBlock) return 1;
+  if (stream) return std::clamp<size_t>(kBatchBytes / 2 / row_bytes, 1, kBatchBlocks);
+  return std::clamp<size_t>(kBatchBytes / row_bytes, 2, kBatchBlocks) / 2 * 2;
+}
+
 template <class T, class W>
 HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced<const W> weight,
                           Spaced<const W> bias, Scratch& scratch) {
   const size_t width = call.width;
   const size_t row_bytes = width * sizeof(T);
-  const bool add = call.residual.data != nullptr;
   const bool by_group = call.groups > 1;
-
-  Strip<T, W> strip;
-  strip.weight = weight;
-  strip.bias = bias;
-  strip.rows = by_group ? call.groups : end - begin;
+  const size_t rows = by_group ? call.groups : end - begin;
   bool stream = CanStream<T>(call, call.y);
-  strip.overlap = stream || (kOverlapsInCache<T> && row_bytes <= kBatchBytes / 4);
-  if (strip.rows > 1 && width <= kBatchBlocks / 2 * kBlock) {
-    strip.batch = std::clamp<size_t>(kBatchBytes / row_bytes, 2, kBatchBlocks) / 2 * 2;
-    if (stream && row_bytes > kBatchBytes / 2) strip.batch = 1;
-  }
+  const size_t batch = BatchRows(rows, width, row_bytes, stream);
 
-  // The sum is read again from where it is stored, which is y if the caller does not want it.
+  // The sum is read again from where it is stored, which is y if the caller does not want it. If
+  // that would be streamed, it is read from a copy on the stack.
   const fusenorm_output& home = call.sum.data != nullptr ? call.sum : call.y;
-  if (stream && add && CanStream<T>(call, home)) {
-    strip.kept = {scratch.Take<T>(strip.batch * width), width};
-    strip.ring = strip.kept.data != nullptr;
-    stream = strip.ring || call.sum.data != nullptr;
+  T* ring = nullptr;
+  if (stream && call.residual.data != nullptr && CanStream<T>(call, home)) {
+    ring = scratch.Take<T>(batch * width);
+    stream = ring != nullptr || call.sum.data != nullptr;
   }
   auto* normalize = ChooseNormalizer<T, W, false>(call);
   if constexpr (kCanStream) {
     if (stream) normalize = ChooseNormalizer<T, W, true>(call);
   }
 
-  for (size_t row = begin; row < end; row += by_group ? 1 : strip.rows) {
+  for (size_t row = begin; row < end; row += by_group ? 1 : rows) {
     const auto spaced = [&](const auto& operand) FUSENORM_LAMBDA {
-      auto* data = RowOf<T>(operand, row);
-      return Spaced<std::remove_pointer_t<decltype(data)> >{
-          data, by_group ? width : operand.stride / sizeof(T)};
+      using Rows = Spaced<std::remove_pointer_t<decltype(RowOf<T>(operand, row))> >;
+      if (operand.data == nullptr) return Rows{};
+      return Rows{RowOf<T>(operand, row), by_group ? width : operand.stride / sizeof(T)};
     };
-    strip.first_index = row * call.groups;
-    strip.x = spaced(call.x);
-    strip.y = spaced(call.y);
-    if (add) {
-      strip.residual = spaced(call.residual);
-      if (!strip.ring) strip.kept = spaced(home);
-      if (strip.ring && call.sum.data != nullptr) strip.streamed = spaced(call.sum);
-    }
-    normalize(call, strip);
+    normalize(call, {.rows = rows,
+                     .first_index = row * call.groups,
+                     .batch = batch,
+                     .overlap = kCanOverlap<T> && (stream || row_bytes <= kBatchBytes / 4),
+                     .ring = ring != nullptr,
+                     .x = spaced(call.x),
+                     .residual = spaced(call.residual),
+                     .kept = ring != nullptr ? Spaced<T>{ring, width} : spaced(home),
+                     .streamed = ring != nullptr ? spaced(call.sum) : Spaced<T>{},
+                     .y = spaced(call.y),
+                     .weight = weight,
+                     .bias = bias});
   }
   if (stream) hwy::FlushStream();
 }
@@ -169,9 +172,19 @@ bool DirectRows(const NormCall& call, size_t begin, size_t end) {
   };
   const bool usable_as_given =
       is_own_type(call.weight) && call.weight_offset == 0 && (!centred || is_own_type(call.bias));
+  const size_t step = call.weight_cols == width ? 0 : width;
+
   Scratch scratch;
+  if constexpr (sizeof(T) == 2) {
+    if (call.round_normalized) {
+      if (centred || !usable_as_given) return false;
+      const Spaced<const AfterRounding<T> > weight = {
+          static_cast<const AfterRounding<T>*>(call.weight.data), step};
+      RunStrips<T>(call, begin, end, weight, weight, scratch);
+      return true;
+    }
+  }
   if (usable_as_given) {
-    const size_t step = call.weight_cols == width ? 0 : width;
     const auto* weight = static_cast<const T*>(call.weight.data);
     const auto* bias = centred ? static_cast<const T*>(call.bias.data) : weight;
     RunStrips<T, T>(call, begin, end, {weight, step}, {bias, step}, scratch);

@@ -14,8 +14,8 @@ bool IsPlain(const NormCall& call) {
          (call.sum.data == nullptr || (add && call.sum.type == type)) &&
          (call.kind == FUSENORM_LAYER_NORM || call.bias.data == nullptr) && call.x_scale == 1 &&
          call.x_bias.data == nullptr && call.gate.data == nullptr &&
-         (type == FUSENORM_F32 || !(call.round_normalized || (add && call.unrounded_sum))) &&
-         call.moments == nullptr && call.moments_out == nullptr && call.gain.data == nullptr;
+         (type == FUSENORM_F32 || !add || !call.unrounded_sum) && call.moments == nullptr &&
+         call.moments_out == nullptr && call.gain.data == nullptr;
 }
 
 void Rows(const NormCall& call, size_t begin, size_t end) {

@@ -14,18 +14,6 @@ namespace {
 // Below this, 127 / max could overflow, and a Q8 block is all zeros.
 constexpr float kSmallestQ8 = 0x1p-120f;
 
-// Magnitudes are compared as integers, which puts NaN above Inf on every target.
-using Magnitudes = hn::Vec<decltype(di)>;
-
-HWY_INLINE Magnitudes MagnitudesOf(const Chunk& chunk) {
-  Magnitudes largest = hn::BitCast(di, hn::Abs(chunk.v[0]));
-  FUSENORM_UNROLL
-  for (size_t k = 1; k < kVectors; ++k) {
-    largest = hn::Max(largest, hn::BitCast(di, hn::Abs(chunk.v[k])));
-  }
-  return largest;
-}
-
 // Lane i of the result is the largest magnitude in chunk i of `values`, for each i < chunks.
 template <size_t kCount = kLanes>
 HWY_INLINE Magnitudes LargestOfEachChunk(const float* values, size_t chunks, size_t first = 0) {
@@ -64,6 +52,25 @@ HWY_INLINE void StoreCodes(const Chunk& chunk, int8_t* codes) {
 #endif
 }
 
+HWY_INLINE void FetchOneStep(Upcoming& upcoming) {
+  Prefetch(reinterpret_cast<const void*>(upcoming.address), 0, kChunk * sizeof(float));
+  upcoming.address += upcoming.step;
+}
+
+template <class Quotient>
+HWY_INLINE void StoreQuotients(const float* values, size_t count, int8_t* codes, Upcoming upcoming,
+                               const Quotient& quotient) {
+  ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
+    FetchOneStep(upcoming);
+    const Chunk quotients = MakeChunk(
+        [&](size_t k) FUSENORM_LAMBDA { return quotient(Widen(values + i + k * kLanes)); });
+    if (n == kChunk) return StoreCodes(quotients, codes + i);
+    int8_t padded[kChunk];
+    StoreCodes(quotients, padded);
+    std::memcpy(codes + i, padded, n);
+  });
+}
+
 HWY_INLINE void StoreProducts(const float* values, float factor, int8_t* codes) {
   StoreCodes(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
                return hn::Mul(Widen(values + k * kLanes), hn::Set(df, factor));
@@ -71,11 +78,21 @@ HWY_INLINE void StoreProducts(const float* values, float factor, int8_t* codes) 
              codes);
 }
 
-HWY_INLINE float FirstOfMagnitude(const float* values, float magnitude) {
-  for (;; values += kLanes) {
-    const auto lane = hn::FindFirstTrue(df, hn::Eq(hn::Abs(Widen(values)), hn::Set(df, magnitude)));
-    if (lane >= 0) return values[lane];
+// The first value of a Q8_K block that has its largest magnitude. Compared as signed integers, the
+// largest value is the most positive; as unsigned, the most negative. Only a tie takes a search.
+HWY_INLINE float FirstLargest(const float* values) {
+  Magnitudes positive = hn::Zero(di);
+  auto negative = hn::BitCast(du, hn::SignBit(df));
+  FUSENORM_UNROLL
+  for (size_t i = 0; i < BlockQ8_K::kValues; i += kLanes) {
+    positive = hn::Max(positive, hn::BitCast(di, Widen(values + i)));
+    negative = hn::Max(negative, hn::BitCast(du, Widen(values + i)));
   }
+  const auto up = static_cast<uint32_t>(hn::GetLane(hn::MaxOfLanes(di, positive)));
+  const uint32_t down = hn::GetLane(hn::MaxOfLanes(du, negative));
+  if (up != (down & 0x7FFFFFFF)) return std::bit_cast<float>(up > (down & 0x7FFFFFFF) ? up : down);
+  while ((std::bit_cast<uint32_t>(*values) & 0x7FFFFFFF) != up) ++values;
+  return *values;
 }
 
 HWY_INLINE int16_t SumOf16(const int8_t* codes) {
@@ -99,65 +116,81 @@ float LargestMagnitude(const float* values, size_t count, float so_far) {
   ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
     lanes = hn::Max(lanes, MagnitudesOf(input.Load(i, n)));
   });
-  return std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(di, lanes)));
+  return Largest(lanes);
 }
 
-void QuantizeI8(const float* values, size_t count, float scale, int8_t* codes) {
+void QuantizeI8(const float* values, size_t count, float largest, float scale, int8_t* codes,
+                Upcoming upcoming) {
   if (!(scale > 0)) {
     std::memset(codes, 0, count);
     return;
   }
-  ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
-    const Chunk quotients = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-      const Floats q = hn::Div(Widen(values + i + k * kLanes), hn::Set(df, scale));
-      const Floats clamped = hn::Min(hn::Max(q, hn::Set(df, -128.0f)), hn::Set(df, 127.0f));
-      return hn::IfThenZeroElse(hn::IsNaN(q), clamped);
+  const Floats divisor = hn::Set(df, scale);
+  if (!FUSENORM_SCALAR && scale > 0x1p-60f && scale < 0x1p60f && largest < scale * 0x1p20f) {
+    // Away from overflow and underflow, one correction by the exact remainder turns the product
+    // with the reciprocal into the rounded quotient, at a third of a division's cost.
+    const Floats reciprocal = hn::Set(df, 1 / scale);
+    return StoreQuotients(values, count, codes, upcoming, [&](Floats value) FUSENORM_LAMBDA {
+      const Floats estimate = hn::Mul(value, reciprocal);
+      return hn::MulAdd(hn::NegMulAdd(estimate, divisor, value), reciprocal, estimate);
     });
-    if (n == kChunk) return StoreCodes(quotients, codes + i);
-    int8_t padded[kChunk];
-    StoreCodes(quotients, padded);
-    std::memcpy(codes + i, padded, n);
+  }
+  StoreQuotients(values, count, codes, upcoming, [&](Floats value) FUSENORM_LAMBDA {
+    const Floats q = hn::Div(value, divisor);
+    const Floats clamped = hn::Min(hn::Max(q, hn::Set(df, -128.0f)), hn::Set(df, 127.0f));
+    return hn::IfThenZeroElse(hn::IsNaN(q), clamped);
   });
 }
 
-// A vector's worth of blocks at a time, so that their reductions and divisions are shared.
-void QuantizeQ8_0(const float* values, size_t count, BlockQ8_0* blocks) {
+// Every block's scale comes first, a vector of them at a time, so that no block waits for its own.
+void QuantizeQ8_0(const float* values, size_t count, BlockQ8_0* blocks, Upcoming upcoming) {
   static_assert(BlockQ8_0::kValues == kChunk);
+  const size_t chunks = count / kChunk;
+  float largest[kQuantizedAtOnce / kChunk];
+  float factors[kQuantizedAtOnce / kChunk];
+  F16 scales[kQuantizedAtOnce / kChunk];
+  for (size_t i = 0; i < chunks; i += kLanes) {
+    Narrow(hn::BitCast(df, LargestOfEachChunk(values + i * kChunk, chunks - i)), largest + i);
+  }
   const Floats top = hn::Set(df, 127.0f);
-  for (size_t left = count / kChunk; left != 0;) {
-    const size_t chunks = std::min(left, kLanes);
-    const Floats largest = hn::BitCast(df, LargestOfEachChunk(values, chunks));
-    const auto usable = hn::Ge(largest, hn::Set(df, kSmallestQ8));
-    float factors[kLanes];
-    F16 scales[kLanes];
-    Narrow(hn::IfThenElseZero(usable, hn::Div(top, largest)), factors);
-    Narrow(hn::Div(largest, top), scales);
-    for (size_t i = 0; i < chunks; ++i, values += kChunk, ++blocks) {
-      blocks->scale = scales[i].bits;
-      if (HWY_LIKELY(std::bit_cast<uint32_t>(factors[i]) != 0)) {
-        StoreProducts(values, factors[i], blocks->codes);
-      } else {
-        std::memset(blocks->codes, 0, kChunk);
-      }
+  for (size_t i = 0; i < chunks; i += kLanes) {
+    const Floats most = Widen(largest + i);
+    const auto usable = hn::Ge(most, hn::Set(df, kSmallestQ8));
+    Narrow(hn::IfThenElseZero(usable, hn::Div(top, most)), factors + i);
+    Narrow(hn::Div(most, top), scales + i);
+  }
+  for (size_t i = 0; i < chunks; ++i) {
+    FetchOneStep(upcoming);
+    blocks[i].scale = scales[i].bits;
+    if (HWY_LIKELY(std::bit_cast<uint32_t>(factors[i]) != 0)) {
+      StoreProducts(values + i * kChunk, factors[i], blocks[i].codes);
+    } else {
+      std::memset(blocks[i].codes, 0, kChunk);
     }
-    left -= chunks;
   }
 }
 
-void QuantizeQ8_K(const float* values, size_t count, BlockQ8_K* blocks) {
+// Likewise in three steps.
+void QuantizeQ8_K(const float* values, size_t count, BlockQ8_K* blocks, Upcoming upcoming) {
   constexpr size_t kValues = BlockQ8_K::kValues;
-  for (const float* end = values + count; values != end; values += kValues, ++blocks) {
-    const float largest = LargestMagnitude(values, kValues, 0);
+  float extremes[kQuantizedAtOnce / kValues];
+  for (size_t b = 0; b < count / kValues; ++b) extremes[b] = FirstLargest(values + b * kValues);
+  for (size_t b = 0; b < count / kValues; ++b, values += kValues) {
+    const float largest = std::fabs(extremes[b]);
     if (largest < kSmallestQ8 || !std::isfinite(largest)) {
-      *blocks = {largest < kSmallestQ8 ? 0 : largest, {}, {}};
+      blocks[b] = {largest < kSmallestQ8 ? 0 : largest, {}, {}};
       continue;
     }
-    const float factor = -127.0f / FirstOfMagnitude(values, largest);
-    blocks->scale = 1 / factor;
+    const float factor = -127.0f / extremes[b];
+    blocks[b].scale = 1 / factor;
     for (size_t i = 0; i < kValues; i += kChunk) {
-      StoreProducts(values + i, factor, blocks->codes + i);
+      FetchOneStep(upcoming);
+      StoreProducts(values + i, factor, blocks[b].codes + i);
     }
-    for (size_t i = 0; i < kValues / 16; ++i) blocks->sums[i] = SumOf16(blocks->codes + 16 * i);
+  }
+  for (BlockQ8_K* block = blocks; block != blocks + count / kValues; ++block) {
+    FUSENORM_UNROLL
+    for (size_t i = 0; i < kValues / 16; ++i) block->sums[i] = SumOf16(block->codes + 16 * i);
   }
 }
 

@@ -8,6 +8,7 @@
 #include "chunk-inl.h"
 #include "exp-inl.h"
 #include "norm_kernels.h"
+#include "quantize.h"
 #include "statistics-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -79,12 +80,16 @@ struct Place {
   size_t row;
   size_t column;
   size_t weight_column;
+
+  HWY_INLINE Place After(size_t count) const {
+    return {row, column + count, weight_column + count};
+  }
 };
 
-// Writes y for `count` values of s.
+// FinishTile for any call.
 template <bool kCentred>
-HWY_NOINLINE void FinishTile(const NormCall& call, Place place, const float* values, size_t count,
-                             Scale scale, OutputElements y) {
+HWY_NOINLINE void FinishWithOptions(const NormCall& call, Place place, const float* values,
+                                    size_t count, Scale scale, OutputElements y) {
   const InputElements s(values, FUSENORM_F32);
   const InputElements weight(call.weight);
   const InputElements bias(call.bias);
@@ -110,6 +115,67 @@ HWY_NOINLINE void FinishTile(const NormCall& call, Place place, const float* val
     if (gate.present()) v = Gated(v, gate.Load(place.column + i, n));
     y.Store(v, i, n);
   });
+}
+
+// The same for whole chunks of a call that NeedsNoOptions, without a branch. Like WriteBlocks, it
+// goes backwards. Returns the largest of `largest` and, if kMeasure, every |y|.
+template <bool kCentred, bool kMeasure, class W, class Y>
+HWY_NOINLINE float FinishPlainly(const float* s, const W* weight, const W* bias, size_t count,
+                                 Scale scale, Y* y, float largest) {
+  const Floats mean = hn::Set(df, scale.mean);
+  const Floats factor = hn::Set(df, scale.factor);
+  const Floats shift = hn::Set(df, scale.shift);
+  Magnitudes lanes = hn::BitCast(di, hn::Set(df, largest));
+  for (size_t i = count; i != 0;) {
+    i -= kChunk;
+    const Chunk chunk = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+      const size_t at = i + k * kLanes;
+      const Floats z = Normalized<kCentred>(Widen(s + at), mean, factor, shift);
+      const Floats w = Widen(weight + at);
+      return kCentred ? Fma(z, w, Widen(bias + at)) : hn::Mul(z, w);
+    });
+    if constexpr (kMeasure) lanes = hn::Max(lanes, MagnitudesOf(chunk));
+    StoreChunk(chunk, y + i);
+  }
+  return kMeasure ? Largest(lanes) : largest;
+}
+
+// Whether s becomes y by a weight alone or, for LayerNorm, a weight and a bias of one type.
+HWY_INLINE bool NeedsNoOptions(const NormCall& call) {
+  const bool usual_bias = call.kind == FUSENORM_LAYER_NORM
+                              ? call.bias.data != nullptr && call.bias.type == call.weight.type
+                              : call.bias.data == nullptr;
+  return call.weight.data != nullptr && usual_bias && call.weight_offset == 0 &&
+         !call.round_normalized && !GateAt(call, FUSENORM_GATE_AFTER, 0).present();
+}
+
+// Writes y for `count` values of s. Unless `largest` is null, y is float32, and it is raised to the
+// largest |y|.
+template <bool kCentred>
+HWY_NOINLINE void FinishTile(const NormCall& call, Place place, const float* values, size_t count,
+                             Scale scale, OutputElements y, float* largest) {
+  const size_t plain = NeedsNoOptions(call) ? count - count % kChunk : 0;
+  const auto finish_plainly = [&]<class W>(W) {
+    const W* weight = static_cast<const W*>(call.weight.data) + place.weight_column;
+    const W* bias =
+        kCentred ? static_cast<const W*>(call.bias.data) + place.weight_column : nullptr;
+    if (largest != nullptr) {
+      *largest = FinishPlainly<kCentred, true>(values, weight, bias, plain, scale,
+                                               static_cast<float*>(y.At(0)), *largest);
+      return;
+    }
+    VisitFloat(y.type(), [&]<class Y>(Y) {
+      FinishPlainly<kCentred, false>(values, weight, bias, plain, scale, static_cast<Y*>(y.At(0)),
+                                     0);
+    });
+  };
+  if (plain != 0) VisitFloat(call.weight.type, finish_plainly);
+  if (plain == count) return;
+  FinishWithOptions<kCentred>(call, place.After(plain), values + plain, count - plain, scale,
+                              y.From(plain));
+  if (largest != nullptr) {
+    *largest = LargestMagnitude(static_cast<float*>(y.At(plain)), count - plain, *largest);
+  }
 }
 
 FUSENORM_END_TARGET

@@ -170,10 +170,10 @@ HWY_INLINE float PivotOf(const Source& source) {
 }
 
 // Sums a block of at least one chunk. `last` holds its last kChunk elements, if `count` is ragged.
-// alongside(i) is called before the whole chunk at i is read.
-template <class T, bool kCentred, class Source, class Alongside>
+// before(i) and after(i) are called around the reading of the whole chunk at i.
+template <class T, bool kCentred, class Source, class Before, class After>
 HWY_INLINE Sums SumBlock(const Source& source, const T* last, size_t count, float pivot,
-                         const Alongside& alongside) {
+                         const Before& before, const After& after) {
   const size_t ragged = count % kChunk;
   const size_t whole = count - ragged;
   Sums sums{-0.0, -0.0};
@@ -181,13 +181,15 @@ HWY_INLINE Sums SumBlock(const Source& source, const T* last, size_t count, floa
   size_t i = 0;
   do {
     const size_t end = std::min(i + kRun, whole);
-    alongside(i);
+    before(i);
     FUSENORM_UNROLL
     for (size_t pair = 0; pair < kPairs; ++pair) run.Start(pair, source(i + pair * kPairLanes));
+    after(i);
     for (i += kChunk; i < end; i += kChunk) {
-      alongside(i);
+      before(i);
       FUSENORM_UNROLL
       for (size_t pair = 0; pair < kPairs; ++pair) run.Add(pair, source(i + pair * kPairLanes));
+      after(i);
     }
     if (HWY_UNLIKELY(ragged != 0) && i == whole) run.AddLast(last, ragged);
     run.Finish(sums);
@@ -202,7 +204,7 @@ struct NothingAlongside {
 template <bool kCentred, class T>
 HWY_NOINLINE Sums SumStored(const T* s, size_t count, float pivot) {
   return SumBlock<T, kCentred>(PlainSource<T>{s}, s + count - kChunk, count, pivot,
-                               NothingAlongside());
+                               NothingAlongside(), NothingAlongside());
 }
 
 // For a block whose sums were not trustworthy: sums it again about the mean that they gave, and

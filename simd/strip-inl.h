@@ -8,32 +8,24 @@
 
 #include <algorithm>
 
-#include "batch-inl.h"
+#include "batch_steps-inl.h"
 #include "norm_paths.h"
-#include "sweep-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
+// 16-bit rows are bound by arithmetic, and a sweep that both reads and writes them runs out of
+// registers.
 template <class T>
-struct Spaced {
-  T* data = nullptr;
-  size_t step = 0;  // Elements from one row to the next.
-  HWY_INLINE T* operator[](size_t row) const { return data + row * step; }
-  HWY_INLINE Spaced From(size_t row) const { return {(*this)[row], step}; }
-};
-
-// In cache, 16-bit rows are bound by arithmetic, and gain more from being written two at a time.
-template <class T>
-inline constexpr bool kOverlapsInCache = sizeof(T) == 4;
+inline constexpr bool kCanOverlap = sizeof(T) == 4;
 
 // Its rows are the call's rows, or the groups of one of them.
 template <class T, class W>
 struct Strip {
-  size_t rows = 0;
-  size_t first_index = 0;  // For ReportStatistics.
-  size_t batch = 1;        // Rows.
-  bool overlap = false;    // Whether to write each batch in the sweep that reads the next.
-  bool ring = false;       // Whether `kept` is scratch for one batch, which the next overwrites.
+  size_t rows;
+  size_t first_index;  // For ReportStatistics.
+  size_t batch;        // Rows.
+  bool overlap;        // Whether to write each batch in the sweep that reads the next.
+  bool ring;           // Whether `kept` is scratch for one batch, which the next overwrites.
   Spaced<const T> x, residual;
   Spaced<T> kept, streamed, y;  // See Unread.
   Spaced<const W> weight, bias;
@@ -56,96 +48,6 @@ HWY_NOINLINE void WriteExtremeRow(NormCall call, size_t index, const T* s, T* y)
   TiledRows(call, 0, 1);
 }
 
-// The steps below take the rows [begin, end) of a batch, and one block of each. They are functions
-// of their own, so that each loop has all the registers, and so that strips of several kinds share
-// them.
-struct BlockOfRows {
-  size_t begin;
-  size_t end;
-  size_t column;
-  size_t count;
-  size_t index;  // In Batch, of this block of the batch's first row.
-};
-
-// Where a batch's rows are read from, and where their sums go; see Unread.
-template <class T>
-struct Sources {
-  Spaced<const T> x, residual;
-  Spaced<T> kept, streamed;
-
-  template <bool kAdd, bool kStream>
-  HWY_INLINE Unread<T> At(size_t row, size_t column) const {
-    if constexpr (!kAdd) return {x[row] + column, nullptr, nullptr, nullptr};
-    return {x[row] + column, residual[row] + column, kept[row] + column,
-            kStream && streamed.data != nullptr ? streamed[row] + column : nullptr};
-  }
-};
-
-// What a batch's rows are written from and to.
-template <class T, class W>
-struct Sinks {
-  Spaced<const T> s;
-  Spaced<T> y;
-  Spaced<const W> weight, bias;
-
-  HWY_INLINE Unwritten<T> At(size_t row, size_t column, const Batch& batch) const {
-    return {s[row] + column, y[row] + column, batch.scale(row)};
-  }
-  HWY_INLINE Parameters<W> ParametersAt(size_t row, size_t column) const {
-    return {weight[row] + column, bias[row] + column};
-  }
-};
-
-template <class T, bool kAdd>
-HWY_INLINE void FindPivots(const Sources<T>& sources, const BlockOfRows& block, Batch& batch) {
-  for (size_t row = block.begin; row < block.end; ++row) {
-    const T* x = sources.x[row] + block.column;
-    batch.pivot(block.index + row) =
-        kAdd ? PivotOf<T>(RoundedSum<T>{x, sources.residual[row] + block.column})
-             : PivotOf<T>(PlainSource<T>{x});
-  }
-}
-
-template <class T, bool kCentred, bool kAdd, bool kStream>
-HWY_NOINLINE void Read(const Sources<T>& from, const BlockOfRows& rows, Batch& batch) {
-  const Sources<T> sources = from;
-  const BlockOfRows block = rows;
-  for (size_t row = block.begin; row < block.end; ++row) {
-    const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
-    batch.SetSums(block.index + row, ReadBlock<kCentred, kAdd, kStream>(
-                                         sources.template At<kAdd, kStream>(row, block.column),
-                                         pivot, block.count, NothingAlongside()));
-  }
-}
-
-template <class T, class W, bool kCentred, bool kStream, size_t kRows>
-HWY_NOINLINE void Write(const Sinks<T, W>& to, const BlockOfRows& rows, const Batch& batch) {
-  const Sinks<T, W> sinks = to;
-  const BlockOfRows block = rows;
-  for (size_t row = block.begin; row < block.end; row += kRows) {
-    Unwritten<T> together[kRows];
-    FUSENORM_UNROLL
-    for (size_t r = 0; r < kRows; ++r) together[r] = sinks.At(row + r, block.column, batch);
-    WriteBlocks<kCentred, kStream, kRows>(together, sinks.ParametersAt(row, block.column),
-                                          block.count);
-  }
-}
-
-template <class T, class W, bool kCentred, bool kAdd, bool kStream>
-HWY_NOINLINE void WriteAndRead(const Sinks<T, W>& to, const Sources<T>& from,
-                               const BlockOfRows& rows, Batch& batch) {
-  const Sinks<T, W> sinks = to;
-  const Sources<T> sources = from;
-  const BlockOfRows block = rows;
-  for (size_t row = block.begin; row < block.end; ++row) {
-    const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
-    batch.SetSums(block.index + row,
-                  WriteAndReadBlock<kCentred, kAdd, kStream>(
-                      sinks.At(row, block.column, batch), sinks.ParametersAt(row, block.column),
-                      sources.template At<kAdd, kStream>(row, block.column), pivot, block.count));
-  }
-}
-
 template <class T, class W, bool kCentred, bool kAdd, bool kStream>
 class StripNormalizer {
  public:
@@ -156,29 +58,44 @@ class StripNormalizer {
         inverse_width_(1 / static_cast<double>(static_cast<int64_t>(width_))) {}
 
   HWY_INLINE void Run() {
-    Sinks<T, W> sinks;
+    if constexpr (!kStream && !kAdd && std::is_same_v<T, float>) {
+      if (strip_.rows == 1 && width_ > kBlock / 2 && width_ <= kLongestBlock)
+        return RunOneLongRow();
+    }
+    Sinks<T, W> sinks{};
     size_t waiting = 0;  // Rows of the batch before that are still to be written, to `sinks`.
     for (size_t first = 0; first < strip_.rows; first += strip_.batch) {
       const size_t rows = std::min(strip_.batch, strip_.rows - first);
       const Sources<T> sources = SourcesFrom(first);
+      if constexpr (kStream) ahead_ = AheadOf(sources);
       ForEachBlock(0, rows, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
         if constexpr (kCentred) FindPivots<T, kAdd>(sources, block, batch_);
-        if (waiting == 0) return Read<T, kCentred, kAdd, kStream>(sources, block, batch_);
-        if constexpr (kCanOverlap) {
-          WriteAndRead<T, W, kCentred, kAdd, kStream>(sinks, sources, block, batch_);
+        if (waiting == 0) return Read<T, kCentred, kAdd, kStream>(sources, ahead_, block, batch_);
+        if constexpr (kCanOverlap<T>) {
+          WriteAndRead<T, W, kCentred, kAdd, kStream>(sinks, sources, ahead_, block, batch_);
         }
       });
       if (waiting > rows) WriteRows(sinks, rows, waiting);
       sinks = SinksFrom(first, sources);
       const size_t written = FindScales(sinks, first, rows);
       const bool more = first + rows < strip_.rows;
-      waiting = kCanOverlap && strip_.overlap && more && written == 0 ? rows : 0;
+      waiting = kCanOverlap<T> && strip_.overlap && more && written == 0 ? rows : 0;
       if (waiting == 0) WriteRows(sinks, written, rows);
     }
   }
 
  private:
-  static constexpr bool kCanOverlap = kStream || kOverlapsInCache<T>;
+  // Decoding's call. Summing leaves the second-level cache idle, so it fetches the half of the
+  // weight that is written first.
+  HWY_INLINE void RunOneLongRow() {
+    const Sources<T> sources = SourcesFrom(0);
+    const BlockOfRows block = {0, 1, 0, width_, 0};
+    if constexpr (kCentred) FindPivots<T, false>(sources, block, batch_);
+    Read<T, kCentred, false, true>(sources, {strip_.weight, {}, 0, width_ / 2 * sizeof(T)}, block,
+                                   batch_);
+    const Sinks<T, W> sinks = SinksFrom(0, sources);
+    WriteRows(sinks, FindScales(sinks, 0, 1), 1);
+  }
 
   HWY_INLINE Sources<T> SourcesFrom(size_t first) const {
     if constexpr (!kAdd) return {strip_.x.From(first), {}, {}, {}};
@@ -189,6 +106,13 @@ class StripNormalizer {
   HWY_INLINE Sinks<T, W> SinksFrom(size_t first, const Sources<T>& sources) const {
     return {kAdd ? Spaced<const T>{sources.kept.data, sources.kept.step} : sources.x,
             strip_.y.From(first), strip_.weight.From(first), strip_.bias.From(first)};
+  }
+
+  // The next batch, whose pivots are read first. A long row that is summed in the sweep that writes
+  // looks only a little way along itself.
+  HWY_INLINE Ahead<T> AheadOf(const Sources<T>& sources) const {
+    const bool near = strip_.overlap && strip_.batch == 1;
+    return {sources.x, sources.residual, near ? 0 : strip_.batch, near ? kPrefetchDistance : 0};
   }
 
   template <class Visitor>
@@ -215,7 +139,7 @@ class StripNormalizer {
   template <size_t kRows>
   HWY_INLINE void WriteEach(const Sinks<T, W>& sinks, size_t begin, size_t end) const {
     ForEachBlock(begin, end, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
-      Write<T, W, kCentred, kStream, kRows>(sinks, block, batch_);
+      Write<T, W, kCentred, kStream, kRows>(sinks, ahead_, block, batch_);
     });
   }
 
@@ -262,6 +186,7 @@ class StripNormalizer {
   const Strip<T, W>& strip_;
   const size_t width_;
   const double inverse_width_;
+  Ahead<T> ahead_;  // Set only when streaming.
   Batch batch_;
 };
 

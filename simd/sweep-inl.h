@@ -26,7 +26,7 @@ struct Unwritten {
   Scale scale;
 };
 
-// A block's weight and bias. W is the row's own type T, or Prepared<T>.
+// A block's weight and bias. W is the row's own type T, Prepared<T> or AfterRounding<T>.
 template <class W>
 struct Parameters {
   const W* weight;
@@ -40,6 +40,12 @@ struct EvenOddFloat {
 };
 template <class T>
 using Prepared = std::conditional_t<Codec<T>::kEvenOdd, EvenOddFloat, float>;
+
+// A weight of type T that applies to z only once z is rounded to T: round_normalized.
+template <class T>
+struct AfterRounding {
+  T value;
+};
 
 template <class T>
 struct RoundedSum {
@@ -56,10 +62,11 @@ struct StoredSum {
   Unread<T> block;
   HWY_INLINE Pair operator()(size_t i) const {
     const Pair sum = RoundedSum<T>{block.x, block.residual}.Exact(i);
+    const Pair s = Codec<T>::template Store<false>(sum, block.kept + i);
     if (kStream && block.streamed != nullptr) {
       Codec<T>::template Store<true>(sum, block.streamed + i);
     }
-    return Codec<T>::template Store<false>(sum, block.kept + i);
+    return s;
   }
 };
 
@@ -115,16 +122,19 @@ class BlockWriter {
   };
 
   static HWY_INLINE Pair LoadParameter(const W* from) {
-    if constexpr (std::is_same_v<W, EvenOddFloat>) {
-      return Codec<float>::Load(&from->value);
+    if constexpr (requires { from->value; }) {
+      return Codec<decltype(W::value)>::Load(&from->value);
     } else {
       return Codec<W>::Load(from);
     }
   }
 
-  static HWY_INLINE Floats Finish(const Row& row, Floats s, Floats weight, Floats bias) {
-    const Floats z = Normalized<kCentred>(s, row.mean, row.factor, row.shift);
-    return kCentred ? Fma(z, weight, bias) : hn::Mul(z, weight);
+  static HWY_INLINE Pair Finish(const Row& row, Pair s, Pair weight, Pair bias) {
+    Pair z = {Normalized<kCentred>(s.a, row.mean, row.factor, row.shift),
+              Normalized<kCentred>(s.b, row.mean, row.factor, row.shift)};
+    if constexpr (std::is_same_v<W, AfterRounding<T>>) z = Codec<T>::Round(z);
+    if constexpr (kCentred) return {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
+    return {hn::Mul(z.a, weight.a), hn::Mul(z.b, weight.b)};
   }
 
   template <bool kPastCache, class Destination>
@@ -135,8 +145,7 @@ class BlockWriter {
       const Pair b = kCentred ? LoadParameter(parameters_.bias + column + k) : w;
       FUSENORM_UNROLL
       for (size_t r = 0; r < kRows; ++r) {
-        const Pair s = Codec<T>::Load(rows_[r].s + i + k);
-        const Pair y = {Finish(rows_[r], s.a, w.a, b.a), Finish(rows_[r], s.b, w.b, b.b)};
+        const Pair y = Finish(rows_[r], Codec<T>::Load(rows_[r].s + i + k), w, b);
         Codec<T>::template Store<kPastCache>(y, destination(r) + k);
       }
     }
@@ -146,28 +155,49 @@ class BlockWriter {
   Row rows_[kRows];
 };
 
-// It goes backwards, because what was summed last is what the first-level cache still holds.
+// The input that a streaming sweep fetches as it goes: x and the residual of some later values.
+template <class T>
+struct Lookahead {
+  uintptr_t x;
+  uintptr_t residual;  // Or 0.
+
+  HWY_INLINE void Fetch(size_t i) const {
+    Prefetch(reinterpret_cast<const void*>(x), i * sizeof(T), kChunk * sizeof(T));
+    if (residual == 0) return;
+    Prefetch(reinterpret_cast<const void*>(residual), i * sizeof(T), kChunk * sizeof(T));
+  }
+};
+
+// In cache it goes backwards, because what was summed last is what the first level still holds.
+// Streaming, it fetches the second half of the lookahead; the sweep that reads fetches the first.
 template <bool kCentred, bool kStream, size_t kRows, class T, class W>
-HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters, size_t count) {
+HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
+                            Lookahead<T> lookahead, size_t count) {
   const BlockWriter<T, W, kCentred, kStream, kRows> writer(rows, parameters);
   const size_t whole = count - count % kChunk;
   writer.Around(count, [&]() FUSENORM_LAMBDA {
     if constexpr (kStream) {
-      for (size_t i = 0; i != whole; i += kChunk) writer(i);
+      for (size_t i = 0; i != whole; i += kChunk) {
+        lookahead.Fetch((whole + i) / 2);
+        writer(i);
+      }
     } else {
       for (size_t i = whole; i != 0; i -= kChunk) writer(i - kChunk);
     }
   });
 }
 
-// Sums a block, adding and storing it first if kAdd. See SumBlock for `alongside`.
+// Sums a block, adding and storing it first if kAdd. alongside(i) is called for each whole chunk,
+// before its sum is stored.
 template <bool kCentred, bool kAdd, bool kStream, class T, class Alongside>
 HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
                           const Alongside& alongside) {
-  const auto each_chunk = [&](size_t i) FUSENORM_LAMBDA {
-    if constexpr (kStream) PrefetchAhead(block.x + i, kChunk * sizeof(T));
-    if constexpr (kStream && kAdd) PrefetchAhead(block.residual + i, kChunk * sizeof(T));
-    alongside(i);
+  const auto before = [&](size_t i) FUSENORM_LAMBDA {
+    if constexpr (kAdd) alongside(i);
+  };
+  // A load waits for an earlier store at the same offset in a page, as x and y often are.
+  const auto after = [&](size_t i) FUSENORM_LAMBDA {
+    if constexpr (!kAdd) alongside(i);
   };
   const size_t end = count - kChunk;
   if constexpr (kAdd) {
@@ -178,14 +208,15 @@ HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
       for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
     }
     const Sums sums =
-        SumBlock<T, kCentred>(StoredSum<T, kStream>{block}, last, count, pivot, each_chunk);
+        SumBlock<T, kCentred>(StoredSum<T, kStream>{block}, last, count, pivot, before, after);
     if (HWY_UNLIKELY(count % kChunk != 0)) {
       StoreLast(last, block.kept, count);
       if (kStream && block.streamed != nullptr) StoreLast(last, block.streamed, count);
     }
     return sums;
   } else {
-    return SumBlock<T, kCentred>(PlainSource<T>{block.x}, block.x + end, count, pivot, each_chunk);
+    return SumBlock<T, kCentred>(PlainSource<T>{block.x}, block.x + end, count, pivot, before,
+                                 after);
   }
 }
 
@@ -193,11 +224,16 @@ HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
 // stores to the outer caches overlap. `later.kept` may be `earlier.s`.
 template <bool kCentred, bool kAdd, bool kStream, class T, class W>
 HWY_INLINE Sums WriteAndReadBlock(const Unwritten<T>& earlier, Parameters<W> parameters,
-                                  const Unread<T>& later, float pivot, size_t count) {
+                                  const Unread<T>& later, float pivot, Lookahead<T> lookahead,
+                                  size_t count) {
   const BlockWriter<T, W, kCentred, kStream, 1> writer(&earlier, parameters);
+  const auto write = [&](size_t i) FUSENORM_LAMBDA {
+    if constexpr (kStream) lookahead.Fetch(i);
+    writer(i);
+  };
   Sums sums;
   writer.Around(count, [&]() FUSENORM_LAMBDA {
-    sums = ReadBlock<kCentred, kAdd, kStream>(later, pivot, count, writer);
+    sums = ReadBlock<kCentred, kAdd, kStream>(later, pivot, count, write);
   });
   return sums;
 }

@@ -18,7 +18,7 @@ class Quantizer {
   explicit Quantizer(const NormCall& call)
       : call_(call),
         per_token_(call.y.type == FUSENORM_I8 && call.y_fixed_scale == 0),
-        capacity_(per_token_ ? kBlock : kShortCapacity) {}
+        capacity_(per_token_ ? kBlock : kQuantizedAtOnce) {}
 
   // A per-token scale needs the row's largest value, so a long row takes a sweep to find it.
   bool needs_survey() const { return per_token_ && call_.cols > capacity_; }
@@ -32,32 +32,34 @@ class Quantizer {
 
   size_t room() const { return capacity_ - held_; }
   float* next() { return values_ + held_; }
+  // Where the writer keeps the row's largest |y| so far, if that is needed.
+  float* largest() { return call_.y.type == FUSENORM_I8 ? &largest_ : nullptr; }
 
   void Advance(size_t count) {
     held_ += count;
     if (held_ < capacity_ && flushed_ + held_ < call_.cols) return;
-    if (per_token_ && (surveying_ || !needs_survey())) {
-      largest_ = LargestMagnitude(values_, held_, largest_);
-    }
     if (!surveying_) Flush();
     flushed_ += held_;
     held_ = 0;
   }
 
  private:
-  // Whole blocks of either kind, and few enough to stay in the first-level cache.
-  static constexpr size_t kShortCapacity = 4 * BlockQ8_K::kValues;
-
   void Flush() {
+    // Quantizing leaves the memory system idle, so it fetches the same columns of the next row.
+    const Upcoming next = {
+        reinterpret_cast<uintptr_t>(InputElements(call_.x, row_).At(flushed_)) + call_.x.stride,
+        kChunk * ElementBytes(call_.x.type)};
     if (call_.y.type == FUSENORM_Q8_0) {
-      QuantizeQ8_0(values_, held_, RowOf<BlockQ8_0>(call_.y, row_) + flushed_ / BlockQ8_0::kValues);
+      auto* blocks = RowOf<BlockQ8_0>(call_.y, row_) + flushed_ / BlockQ8_0::kValues;
+      QuantizeQ8_0(values_, held_, blocks, next);
     } else if (call_.y.type == FUSENORM_Q8_K) {
-      QuantizeQ8_K(values_, held_, RowOf<BlockQ8_K>(call_.y, row_) + flushed_ / BlockQ8_K::kValues);
+      auto* blocks = RowOf<BlockQ8_K>(call_.y, row_) + flushed_ / BlockQ8_K::kValues;
+      QuantizeQ8_K(values_, held_, blocks, next);
     } else {
       const float scale = per_token_ ? largest_ / 127 : call_.y_fixed_scale;
       if (per_token_) call_.y_scales[row_] = scale;
       std::fill(values_ + held_, values_ + hwy::RoundUpTo(held_, kChunk), 0.0f);
-      QuantizeI8(values_, held_, scale, RowOf<int8_t>(call_.y, row_) + flushed_);
+      QuantizeI8(values_, held_, largest_, scale, RowOf<int8_t>(call_.y, row_) + flushed_, next);
     }
   }
 
@@ -147,14 +149,14 @@ class TiledNormalizer {
     }
     if (IsFloat(call_.y.type)) {
       const OutputElements y = OutputElements(call_.y, place.row).From(place.column);
-      return FinishTile<kCentred>(call_, place, values, count, scale, y);
+      return FinishTile<kCentred>(call_, place, values, count, scale, y, nullptr);
     }
     while (count != 0) {
       const size_t n = std::min(count, quantizer_.room());
-      FinishTile<kCentred>(call_, place, values, n, scale, {quantizer_.next(), FUSENORM_F32});
+      FinishTile<kCentred>(call_, place, values, n, scale, {quantizer_.next(), FUSENORM_F32},
+                           quantizer_.largest());
       quantizer_.Advance(n);
-      place.column += n;
-      place.weight_column += n;
+      place = place.After(n);
       values += n;
       count -= n;
     }

@@ -68,6 +68,15 @@ class ChannelNorm {
     kernels_.measure(call_, panel, PieceStart(piece), PieceStart(piece + 1), moments);
   }
 
+  // Past the cache it goes from the end, since that is what the cache still holds.
+  void Apply(Panel panel, Range pieces, const Moments* moments) const {
+    const size_t step = call_.stream ? kMaxPieces / 8 : kMaxPieces;
+    for (size_t end = pieces.end, begin = 0; end > pieces.begin; end = begin) {
+      begin = end - std::min(step, end - pieces.begin);
+      kernels_.apply(call_, panel, PieceStart(begin), PieceStart(end), moments);
+    }
+  }
+
   static void MergeInto(Moments* into, const Moments* from, size_t sets) {
     for (size_t set = 0; set < sets; ++set) into[set] = Merge(into[set], from[set]);
   }
@@ -103,7 +112,7 @@ class ChannelNorm {
       }
     }
     Report(panel, moments);
-    kernels_.apply(call_, panel, 0, length_, moments);
+    Apply(panel, {0, pieces_}, moments);
   }
 
   void RunInPieces(size_t index, Pool* pool, size_t nanos, Moments* moments) const {
@@ -117,7 +126,7 @@ class ChannelNorm {
     }
     Report(panel, moments);
     ForEachRange(pool, pieces_, nanos / 2, [&](Range range) {
-      kernels_.apply(call_, panel, PieceStart(range.begin), PieceStart(range.end), moments);
+      Apply(panel, range, moments);
     });
   }
 

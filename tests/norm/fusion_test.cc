@@ -98,6 +98,22 @@ TEST(Fusion, Int8RoundsTiesToEven) {
   EXPECT_THAT(Decode(FUSENORM_F32, outputs.y_scales), ElementsAre(2));
 }
 
+// Each value is a tie, or the float32 beside one, once divided by the scale.
+TEST(Fusion, Int8CodesAreThoseOfATrueDivision) {
+  Seeded random(6);
+  for (int draw = 0; draw < 100; ++draw) {
+    const auto scale = static_cast<float>(0.001 + random.Uniform());
+    Floats y;
+    for (int code = -129; code <= 127; ++code) {
+      const float tie = (static_cast<float>(code) + 0.5f) * scale;
+      y.insert(y.end(), {std::nextafter(tie, -1e9f), tie, std::nextafter(tie, 1e9f)});
+    }
+    Problem problem = Yielding(y, FUSENORM_I8);
+    problem.y_fixed_scale = scale;
+    ASSERT_EQ(Solve(problem).y, Stored(problem, y).y) << scale;
+  }
+}
+
 TEST(Fusion, FixedScaleSaturates) {
   constexpr float kInf = std::numeric_limits<float>::infinity();
   Problem problem = Yielding({63.75, 1e30, kInf, -64, -65, -kInf, std::nanf("")}, FUSENORM_I8);

@@ -38,7 +38,6 @@ void DrawFusions(Seeded& random, Problem& problem) {
     problem.gate = Noise(random, random.FloatType(), problem.x.values.size(), 0, 3);
     problem.gate_position = random.Pick({FUSENORM_GATE_AFTER, FUSENORM_GATE_BEFORE});
   }
-  problem.round_normalized = random.OneIn(4);
   problem.unrounded_sum = random.OneIn(4);
   if (problem.y_type == FUSENORM_I8 && random.OneIn(2)) problem.y_fixed_scale = 0.02f;
 }
@@ -75,6 +74,7 @@ Problem RandomProblem(Seeded& random) {
     problem.bias = Noise(random, parameter_type(), weight_cols);
   }
   if (random.OneIn(6)) problem.weight_offset = 1;
+  problem.round_normalized = random.OneIn(5);
   if (!plain) DrawFusions(random, problem);
   return problem;
 }
