@@ -4,3 +4,6 @@ fusenorm_test(norm EACH_TARGET SOURCES hard_rows_test.cc property_test.cc conver
 fusenorm_test(large_input SOURCES large_input_test.cc)
 target_link_libraries(norm_test PRIVATE fusenorm_norm_reference)
 target_link_libraries(large_input_test PRIVATE fusenorm_norm_reference)
+
+add_executable(error_table error_table.cc)
+target_link_libraries(error_table PRIVATE fusenorm_norm_reference)

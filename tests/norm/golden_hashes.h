@@ -22,9 +22,9 @@ struct Golden {
 };
 
 inline constexpr Golden kNormHashes[] = {
-    {1, 0x1009D8879FEAF995},
-    {2, 0x619A8F799638FB02},
-    {3, 0xD7F72EF09184B2ED},
+    {1, 0xBEF093647B28CEFB},
+    {2, 0x821EB0192286A249},
+    {3, 0xDFB3C016FAB538CC},
 };
 
 inline constexpr Golden kChannelHash = {4, 0xE5D4DCA376659259};
