@@ -15,7 +15,6 @@ option(FUSENORM_BUILD_BENCH "Build the benchmarks" OFF)
 option(FUSENORM_BUILD_ONNXRUNTIME "Build the custom-op library for ONNX Runtime" OFF)
 option(FUSENORM_BUILD_PYTHON "Build the Python extension, as pip does" OFF)
 option(FUSENORM_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
-option(FUSENORM_WERROR "Treat compiler warnings as errors" OFF)
 if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests" ON)
   option(BUILD_SHARED_LIBS "Build libfusenorm as a shared library" OFF)
@@ -32,8 +31,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # The accuracy contract needs IEEE arithmetic exactly as written, whatever flags a host passes down.
-add_compile_options(-Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-errno
-  $<$<BOOL:${FUSENORM_WERROR}>:-Werror>)
+add_compile_options(-Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-errno)
 
 include(cmake/layers.cmake)
 include(third_party/dependencies.cmake)

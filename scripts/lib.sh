@@ -46,6 +46,24 @@ build() {
     cmake --build --preset "$preset" ${1:+--target "$@"} >&2)
 }
 
+# test_on TARGET COMMAND...: runs a GoogleTest program, perhaps through an emulator. Fails unless it
+# passes and says that it ran on that SIMD target.
+test_on() {
+  local target=$1 log status=0
+  shift
+  log=$(FUSENORM_TARGET=$target "$@" --gtest_brief=1 2>&1) || status=$?
+  echo "$log"
+  grep -qax "SIMD target: $target" <<<"$log" || die "the tests did not run on $target"
+  ((status == 0)) && grep -qaE '^\[  PASSED  \] [1-9]' <<<"$log" || die "tests failed on $target"
+}
+
+# wait_for PID...: waits for them all, and fails if any did.
+wait_for() {
+  local pid status=0
+  for pid in "$@"; do wait "$pid" || status=1; done
+  return $status
+}
+
 # need_python NAME...: installs those packages, at the versions in scripts/constraints.txt, into one
 # shared environment, and puts it first on PATH.
 need_python() {
