@@ -21,19 +21,20 @@ Run = Callable[[], object]
 def compare(
     what: str, before: Run, after: Run, seconds: float, prepare: tuple[Run, Run] | None = None
 ) -> None:
-    """Prints each one's median. They take turns, so that the machine's drift affects both."""
+    """Prints each one's median, and the median ratio within a turn, which drift affects least."""
     times: tuple[list[float], list[float]] = [], []
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or len(times[0]) < 5:
-        for side, run in enumerate((before, after)):
+        for side in (0, 1) if len(times[0]) % 2 else (1, 0):
             if prepare:
                 prepare[side]()
-            times[side].append(timeit.timeit(run, number=1))
-    show(what, *map(statistics.median, times))
+            times[side].append(timeit.timeit((before, after)[side], number=1))
+    ratio = statistics.median(old / new for old, new in zip(*times, strict=True))
+    show(what, statistics.median(times[0]), statistics.median(times[1]), ratio)
 
 
-def show(what: str, before: float, after: float) -> None:
-    print(f"{what:42} {before * 1e3:9.3f} ms -> {after * 1e3:9.3f} ms  {before / after:5.2f}x")
+def show(what: str, before: float, after: float, ratio: float) -> None:
+    print(f"{what:42} {before * 1e3:9.3f} ms -> {after * 1e3:9.3f} ms  {ratio:5.2f}x")
 
 
 def time_numpy() -> None:
@@ -80,7 +81,7 @@ def time_torch(name: str, shapes: list[tuple[int, int]]) -> None:
         prepare = (lambda: unpatch(model), lambda: patch(model))
         what = f"torch, {shape[0]}x{shape[1]} tokens"
         compare(f"{what}, norms", replay, replay, 0.5, prepare)
-        compare(f"{what}, whole", whole, whole, 5, prepare)
+        compare(f"{what}, whole", whole, whole, 12, prepare)
 
     for shape in shapes:
         measure(shape)
@@ -120,8 +121,9 @@ def time_onnxruntime(library: str) -> None:
     def measure(shape: tuple[int, int]) -> None:
         feed, (first, second) = token_feed(shape), map(session, models)
         what = f"ONNX Runtime, {shape[0]}x{shape[1]} tokens"
-        show(f"{what}, norms", *(norm_seconds(each, feed) for each in models))
-        compare(f"{what}, whole", lambda: first.run(None, feed), lambda: second.run(None, feed), 5)
+        old, new = (norm_seconds(each, feed) for each in models)
+        show(f"{what}, norms", old, new, old / new)
+        compare(f"{what}, whole", lambda: first.run(None, feed), lambda: second.run(None, feed), 8)
 
     measure((1, 16))
     measure((8, 128))
