@@ -8,7 +8,7 @@
 #include "fusenorm/fusenorm.hpp"
 #include "host_timing.h"
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   MPI_Init(&argc, &argv);
   int rank = 0;
   int ranks = 0;
@@ -59,4 +59,7 @@ int main(int argc, char** argv) {
                 kRows, cols * ranks, micros[0], micros[1]);
   }
   MPI_Finalize();
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return MPI_Abort(MPI_COMM_WORLD, 1);
 }
