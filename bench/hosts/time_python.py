@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import statistics
 import sys
@@ -18,16 +19,12 @@ import numpy as np
 Run = Callable[[], object]
 
 
-def compare(
-    what: str, before: Run, after: Run, seconds: float, prepare: tuple[Run, Run] | None = None
-) -> None:
+def compare(what: str, before: Run, after: Run, seconds: float) -> None:
     """Prints each one's median, and the median ratio within a turn, which drift affects least."""
     times: tuple[list[float], list[float]] = [], []
     deadline = time.perf_counter() + seconds
     while time.perf_counter() < deadline or len(times[0]) < 5:
         for side in (0, 1) if len(times[0]) % 2 else (1, 0):
-            if prepare:
-                prepare[side]()
             times[side].append(timeit.timeit((before, after)[side], number=1))
     ratio = statistics.median(old / new for old, new in zip(*times, strict=True))
     show(what, statistics.median(times[0]), statistics.median(times[1]), ratio)
@@ -47,27 +44,34 @@ def time_numpy() -> None:
         "add_layer_norm(x, r, w, w)",
         "add_rms_norm(x, r, w)",
     ):
-        seconds = statistics.median(timeit.repeat(call, number=10_000, repeat=15, globals=names))
+        seconds = statistics.median(timeit.repeat(call, number=10_000, repeat=75, globals=names))
         print(f"NumPy, 1x768, {call:28} {seconds * 100:.2f} us")
 
 
 def time_torch(name: str, shapes: list[tuple[int, int]]) -> None:
     import torch
     import transformers
-    from fusenorm.torch import patch, unpatch
+    from fusenorm.torch import patch
 
     torch.set_grad_enabled(False)
     decoder = "SmolLM2" in name
     family: Any = transformers.AutoModelForCausalLM if decoder else transformers.AutoModel
     model = family.from_pretrained(name, dtype=torch.float32)
     options = {"logits_to_keep": 1} if decoder else {}
+    patched = copy.deepcopy(model, {id(each): each for each in model.parameters()})
+    swapped = patch(patched).swapped
 
-    def measure(shape: tuple[int, int]) -> None:
-        ids = torch.randint(1000, 2000, shape)
+    def whole(network: Any, ids: Any) -> Run:
+        return lambda: network(ids, **options)
+
+    def norms(network: Any, ids: Any) -> Run:
+        """Replays the norms' calls of one forward pass."""
         calls: list[tuple[Any, Any]] = []
-        norms = [model.get_submodule(each) for each in patch(model).swapped]
-        hooks = [each.register_forward_pre_hook(lambda *call: calls.append(call)) for each in norms]
-        model(ids, **options)
+        hooks = [
+            network.get_submodule(each).register_forward_pre_hook(lambda *call: calls.append(call))
+            for each in swapped
+        ]
+        network(ids, **options)
         for hook in hooks:
             hook.remove()
 
@@ -75,16 +79,12 @@ def time_torch(name: str, shapes: list[tuple[int, int]]) -> None:
             for module, arguments in calls:
                 module(*arguments)
 
-        def whole() -> None:
-            model(ids, **options)
-
-        prepare = (lambda: unpatch(model), lambda: patch(model))
-        what = f"torch, {shape[0]}x{shape[1]} tokens"
-        compare(f"{what}, norms", replay, replay, 0.5, prepare)
-        compare(f"{what}, whole", whole, whole, 12, prepare)
+        return replay
 
     for shape in shapes:
-        measure(shape)
+        ids, what = torch.randint(1000, 2000, shape), f"torch, {shape[0]}x{shape[1]} tokens"
+        compare(f"{what}, norms", norms(model, ids), norms(patched, ids), 0.5)
+        compare(f"{what}, whole", whole(model, ids), whole(patched, ids), 12)
 
 
 def time_onnxruntime(library: str) -> None:
