@@ -32,7 +32,7 @@ class Batch {
   // how many rows it finished, stopping at a vector that is not full or not all Trustworthy. The
   // factor of a trustworthy block always FitsFloat.
   template <bool kCentred>
-  HWY_INLINE size_t FinishRows(size_t rows, double inverse_width, float eps) {
+  HWY_INLINE size_t FinishRows(size_t rows, double width, double inverse_width, float eps) {
     const hn::CappedTag<double, 4> d;
     const hn::Rebind<float, decltype(d)> narrow;
     const auto inverse = hn::Set(d, inverse_width);
@@ -52,7 +52,9 @@ class Batch {
       hn::StoreU(hn::DemoteTo(narrow, factor), narrow, factor_ + i);
       if constexpr (kCentred) {
         const auto pivot = hn::PromoteTo(d, hn::LoadU(narrow, pivot_ + i));
-        const auto high = hn::DemoteTo(narrow, pivot + offset);
+        const auto mean = pivot + offset;
+        const auto near = hn::Le(mean * mean * hn::Set(d, width), m2);
+        const auto high = hn::DemoteTo(narrow, hn::IfThenZeroElse(near, mean));
         const auto low = (pivot - hn::PromoteTo(d, high)) + offset;
         hn::StoreU(high, narrow, mean_ + i);
         hn::StoreU(hn::DemoteTo(narrow, hn::Neg(low) * factor), narrow, shift_ + i);

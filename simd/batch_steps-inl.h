@@ -82,6 +82,15 @@ HWY_INLINE void FindPivots(const Sources<T>& sources, const BlockOfRows& block, 
   }
 }
 
+// Calls run<kSubtract>(). Subtracting 0 changes no bits, so a loop that leaves it out is optional.
+template <bool kCentred, bool kWorthALoop, class Run>
+HWY_INLINE void SubtractingUnless(bool zero, const Run& run) {
+  if constexpr (kCentred && kWorthALoop) {
+    if (HWY_LIKELY(zero)) return run.template operator()<false>();
+  }
+  run.template operator()<kCentred>();
+}
+
 template <class T, bool kCentred, bool kAdd, bool kStream>
 HWY_NOINLINE void Read(const Sources<T>& from, const Ahead<T>& ahead, const BlockOfRows& rows,
                        Batch& batch) {
@@ -89,13 +98,15 @@ HWY_NOINLINE void Read(const Sources<T>& from, const Ahead<T>& ahead, const Bloc
   const BlockOfRows block = rows;
   for (size_t row = block.begin; row < block.end; ++row) {
     const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
-    const Lookahead<T> lookahead = ahead.At(row, block.column);
+    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
     const auto fetch = [&](size_t i) FUSENORM_LAMBDA {
       if constexpr (kStream) lookahead.Fetch(i / 2);
     };
-    batch.SetSums(block.index + row, ReadBlock<kCentred, kAdd, kStream>(
-                                         sources.template At<kAdd, kStream>(row, block.column),
-                                         pivot, block.count, fetch));
+    const Unread<T> unread = sources.template At<kAdd, kStream>(row, block.column);
+    SubtractingUnless<kCentred, true>(pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+      batch.SetSums(block.index + row, ReadBlock<kCentred, kSubtract, kAdd, kStream>(
+                                           unread, pivot, block.count, fetch));
+    });
   }
 }
 
@@ -106,10 +117,17 @@ HWY_NOINLINE void Write(const Sinks<T, W>& to, const Ahead<T>& ahead, const Bloc
   const BlockOfRows block = rows;
   for (size_t row = block.begin; row < block.end; row += kRows) {
     Unwritten<T> together[kRows];
+    bool zero = true;
     FUSENORM_UNROLL
-    for (size_t r = 0; r < kRows; ++r) together[r] = sinks.At(row + r, block.column, batch);
-    WriteBlocks<kCentred, kStream, kRows>(together, sinks.ParametersAt(row, block.column),
-                                          ahead.At(row, block.column), block.count);
+    for (size_t r = 0; r < kRows; ++r) {
+      together[r] = sinks.At(row + r, block.column, batch);
+      zero &= together[r].scale.mean == 0;
+    }
+    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+    SubtractingUnless<kCentred, std::is_same_v<T, W>>(zero, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+      WriteBlocks<kCentred, kSubtract, kStream, kRows>(
+          together, sinks.ParametersAt(row, block.column), lookahead, block.count);
+    });
   }
 }
 
@@ -121,11 +139,15 @@ HWY_NOINLINE void WriteAndRead(const Sinks<T, W>& to, const Sources<T>& from, co
   const BlockOfRows block = rows;
   for (size_t row = block.begin; row < block.end; ++row) {
     const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
-    batch.SetSums(block.index + row,
-                  WriteAndReadBlock<kCentred, kAdd, kStream>(
-                      sinks.At(row, block.column, batch), sinks.ParametersAt(row, block.column),
-                      sources.template At<kAdd, kStream>(row, block.column), pivot,
-                      ahead.At(row, block.column), block.count));
+    const Unwritten<T> earlier = sinks.At(row, block.column, batch);
+    const Unread<T> later = sources.template At<kAdd, kStream>(row, block.column);
+    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+    const bool zero = pivot == 0 && earlier.scale.mean == 0;
+    SubtractingUnless<kCentred, std::is_same_v<T, W>>(zero, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+      batch.SetSums(block.index + row, WriteAndReadBlock<kCentred, kSubtract, kAdd, kStream>(
+                                           earlier, sinks.ParametersAt(row, block.column), later,
+                                           pivot, lookahead, block.count));
+    });
   }
 }
 

@@ -102,12 +102,17 @@ HWY_INLINE auto ChooseNormalizer(const NormCall& call) {
              : NormalizeStrip<T, W, false, false, kStream>;
 }
 
+// Its low bits are zero where those of every row's or group's address are.
+template <class T>
+HWY_INLINE size_t Alignment(const NormCall& call, const fusenorm_output& output) {
+  return reinterpret_cast<uintptr_t>(output.data) | output.stride |
+         (call.groups == 1 ? 0 : call.width * sizeof(T));
+}
+
 // Streaming a buffer that the call has just read would only evict it.
 template <class T>
 HWY_INLINE bool CanStream(const NormCall& call, const fusenorm_output& output) {
-  const size_t offsets = reinterpret_cast<uintptr_t>(output.data) | output.stride |
-                         (call.groups == 1 ? 0 : call.width * sizeof(T));
-  return kCanStream && call.stream && offsets % kStreamAlignment == 0 &&
+  return kCanStream && call.stream && Alignment<T>(call, output) % kStreamAlignment == 0 &&
          output.data != call.x.data && output.data != call.residual.data;
 }
 
@@ -135,6 +140,11 @@ HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced
     ring = scratch.Take<T>(batch * width);
     stream = ring != nullptr || call.sum.data != nullptr;
   }
+  // Two streams in one sweep are four times slower unless each fills whole cache lines.
+  const bool two_streams = ring != nullptr && call.sum.data != nullptr;
+  const bool overlap =
+      stream ? !two_streams || (Alignment<T>(call, call.y) | Alignment<T>(call, call.sum)) % 64 == 0
+             : row_bytes <= kBatchBytes / 4;
   auto* normalize = ChooseNormalizer<T, W, false>(call);
   if constexpr (kCanStream) {
     if (stream) normalize = ChooseNormalizer<T, W, true>(call);
@@ -149,7 +159,7 @@ HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced
     normalize(call, {.rows = rows,
                      .first_index = row * call.groups,
                      .batch = batch,
-                     .overlap = kCanOverlap<T> && (stream || row_bytes <= kBatchBytes / 4),
+                     .overlap = overlap,
                      .ring = ring != nullptr,
                      .x = spaced(call.x),
                      .residual = spaced(call.residual),

@@ -14,16 +14,15 @@ HWY_INLINE Floats ExpNonPositive(Floats x) {
   const Floats shifted = Fma(x, hn::Set(df, 1.44269504f), shifter);
   const Floats n = hn::Sub(shifted, shifter);
   const Floats r = Fma(n, hn::Set(df, 1.90465430e-9f), Fma(n, hn::Set(df, -0.693147182f), x));
-  // Taylor's series: its remainder is below 2^-27 for |r| <= ln(2) / 2.
-  Floats p = Fma(hn::Set(df, 1.0f / 5040), r, hn::Set(df, 1.0f / 720));
-  p = Fma(p, r, hn::Set(df, 1.0f / 120));
-  p = Fma(p, r, hn::Set(df, 1.0f / 24));
-  p = Fma(p, r, hn::Set(df, 1.0f / 6));
-  p = Fma(p, r, hn::Set(df, 0.5f));
-  p = Fma(p, r, hn::Set(df, 1.0f));
-  p = Fma(p, r, hn::Set(df, 1.0f));
+  // Taylor's series for e^r - 1, whose remainder is below 2^-27 for |r| <= ln(2) / 2. Its terms go
+  // in pairs, since callers wait on the length of this chain more than on the count of operations.
+  const Floats r2 = hn::Mul(r, r);
+  const Floats low = Fma(hn::Set(df, 1.0f / 6), r, hn::Set(df, 0.5f));
+  const Floats middle = Fma(hn::Set(df, 1.0f / 120), r, hn::Set(df, 1.0f / 24));
+  const Floats high = Fma(hn::Set(df, 1.0f / 5040), r, hn::Set(df, 1.0f / 720));
+  const Floats series = Fma(Fma(Fma(high, r2, middle), r2, low), r2, r);
   const Floats power = hn::BitCast(df, hn::ShiftLeft<23>(hn::BitCast(du, shifted)));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(df, -87.0f)), hn::Mul(p, power));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(df, -87.0f)), Fma(series, power, power));
 }
 
 // x / (1 + e^-t), in a form that cannot overflow.

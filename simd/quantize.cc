@@ -6,7 +6,7 @@
 #include <cstring>
 #include <limits>
 
-#include "chunk-inl.h"
+#include "codes-inl.h"
 
 FUSENORM_BEGIN_TARGET
 namespace {
@@ -26,35 +26,6 @@ HWY_INLINE Magnitudes LargestOfEachChunk(const float* values, size_t chunks, siz
     return hn::Max(hn::ConcatEven(di, high, low), hn::ConcatOdd(di, high, low));
 #endif
   }
-}
-
-// Rounds to nearest even, and saturates. The values are not NaN, and far inside int32's range.
-HWY_INLINE void StoreCodes(const Chunk& chunk, int8_t* codes) {
-#if HWY_TARGET == HWY_AVX2
-  // Highway 1.0 would guard each conversion, and put each vector in order by itself.
-  const auto pack = [&](size_t k) FUSENORM_LAMBDA {
-    return _mm256_packs_epi32(_mm256_cvtps_epi32(chunk.v[k].raw),
-                              _mm256_cvtps_epi32(chunk.v[k + 1].raw));
-  };
-  const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
-  _mm256_storeu_si256(reinterpret_cast<__m256i*>(codes),
-                      _mm256_permutevar8x32_epi32(_mm256_packs_epi16(pack(0), pack(2)), order));
-#else
-  // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold.
-  const Floats shifter = hn::Set(df, 0x1.8p23f);
-  const hn::Rebind<int8_t, FloatTag> d8;
-  FUSENORM_UNROLL
-  for (size_t k = 0; k < kVectors; ++k) {
-    const auto rounded =
-        hn::Sub(hn::BitCast(di, hn::Add(chunk.v[k], shifter)), hn::BitCast(di, shifter));
-    hn::StoreU(hn::DemoteTo(d8, rounded), d8, codes + k * kLanes);
-  }
-#endif
-}
-
-HWY_INLINE void FetchOneStep(Upcoming& upcoming) {
-  Prefetch(reinterpret_cast<const void*>(upcoming.address), 0, kChunk * sizeof(float));
-  upcoming.address += upcoming.step;
 }
 
 template <class Quotient>
@@ -125,18 +96,11 @@ void QuantizeI8(const float* values, size_t count, float largest, float scale, i
     std::memset(codes, 0, count);
     return;
   }
-  const Floats divisor = hn::Set(df, scale);
-  if (!FUSENORM_SCALAR && scale > 0x1p-60f && scale < 0x1p60f && largest < scale * 0x1p20f) {
-    // Away from overflow and underflow, one correction by the exact remainder turns the product
-    // with the reciprocal into the rounded quotient, at a third of a division's cost.
-    const Floats reciprocal = hn::Set(df, 1 / scale);
-    return StoreQuotients(values, count, codes, upcoming, [&](Floats value) FUSENORM_LAMBDA {
-      const Floats estimate = hn::Mul(value, reciprocal);
-      return hn::MulAdd(hn::NegMulAdd(estimate, divisor, value), reciprocal, estimate);
-    });
+  if (QuickDivision::Suits(largest, scale)) {
+    return StoreQuotients(values, count, codes, upcoming, QuickDivision(scale));
   }
   StoreQuotients(values, count, codes, upcoming, [&](Floats value) FUSENORM_LAMBDA {
-    const Floats q = hn::Div(value, divisor);
+    const Floats q = hn::Div(value, hn::Set(df, scale));
     const Floats clamped = hn::Min(hn::Max(q, hn::Set(df, -128.0f)), hn::Set(df, 127.0f));
     return hn::IfThenZeroElse(hn::IsNaN(q), clamped);
   });

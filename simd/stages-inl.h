@@ -8,7 +8,6 @@
 #include "chunk-inl.h"
 #include "exp-inl.h"
 #include "norm_kernels.h"
-#include "quantize.h"
 #include "statistics-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -37,6 +36,12 @@ HWY_INLINE Floats ScaledSum(float scale, Floats x, Floats residual) {
 #endif
 }
 
+// Whether the stored sum is the values to normalize, in float32.
+HWY_INLINE bool SumServesAsTile(const NormCall& call) {
+  return call.sum.data != nullptr && call.sum.type == FUSENORM_F32 &&
+         !GateAt(call, FUSENORM_GATE_BEFORE, 0).present();
+}
+
 // Whether the values to normalize are x itself, in float32.
 HWY_INLINE bool NeedsNoTile(const NormCall& call) {
   return call.x.type == FUSENORM_F32 && call.x_scale == 1 && call.x_bias.data == nullptr &&
@@ -44,7 +49,8 @@ HWY_INLINE bool NeedsNoTile(const NormCall& call) {
          !GateAt(call, FUSENORM_GATE_BEFORE, 0).present();
 }
 
-// Fills `tile`, in whole chunks, with the values to normalize from `count` columns of a row.
+// Fills `tile`, unless it is null, in whole chunks with the values to normalize from `count`
+// columns of a row.
 inline HWY_NOINLINE void ComposeTile(const NormCall& call, size_t row, size_t column, size_t count,
                                      bool store_sum, float* tile) {
   const InputElements x(call.x, row);
@@ -69,6 +75,7 @@ inline HWY_NOINLINE void ComposeTile(const NormCall& call, size_t row, size_t co
       s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(s.v[k], hn::Set(df, scale)); });
     }
     if (sum.present()) sum.Store(s, at, n);
+    if (tile == nullptr) return;
     s = RoundChunk(s, rounding);
     if (gate.present()) s = Gated(s, gate.Load(at, n));
     StoreChunk(s, tile + i);
@@ -117,29 +124,6 @@ HWY_NOINLINE void FinishWithOptions(const NormCall& call, Place place, const flo
   });
 }
 
-// The same for whole chunks of a call that NeedsNoOptions, without a branch. Like WriteBlocks, it
-// goes backwards. Returns the largest of `largest` and, if kMeasure, every |y|.
-template <bool kCentred, bool kMeasure, class W, class Y>
-HWY_NOINLINE float FinishPlainly(const float* s, const W* weight, const W* bias, size_t count,
-                                 Scale scale, Y* y, float largest) {
-  const Floats mean = hn::Set(df, scale.mean);
-  const Floats factor = hn::Set(df, scale.factor);
-  const Floats shift = hn::Set(df, scale.shift);
-  Magnitudes lanes = hn::BitCast(di, hn::Set(df, largest));
-  for (size_t i = count; i != 0;) {
-    i -= kChunk;
-    const Chunk chunk = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-      const size_t at = i + k * kLanes;
-      const Floats z = Normalized<kCentred>(Widen(s + at), mean, factor, shift);
-      const Floats w = Widen(weight + at);
-      return kCentred ? Fma(z, w, Widen(bias + at)) : hn::Mul(z, w);
-    });
-    if constexpr (kMeasure) lanes = hn::Max(lanes, MagnitudesOf(chunk));
-    StoreChunk(chunk, y + i);
-  }
-  return kMeasure ? Largest(lanes) : largest;
-}
-
 // Whether s becomes y by a weight alone or, for LayerNorm, a weight and a bias of one type.
 HWY_INLINE bool NeedsNoOptions(const NormCall& call) {
   const bool usual_bias = call.kind == FUSENORM_LAYER_NORM
@@ -149,33 +133,58 @@ HWY_INLINE bool NeedsNoOptions(const NormCall& call) {
          !call.round_normalized && !GateAt(call, FUSENORM_GATE_AFTER, 0).present();
 }
 
-// Writes y for `count` values of s. Unless `largest` is null, y is float32, and it is raised to the
-// largest |y|.
+// Gives y a chunk at a time, without a branch, for a call that NeedsNoOptions.
+template <bool kCentred, class W>
+class PlainY {
+ public:
+  HWY_INLINE PlainY(const NormCall& call, size_t weight_column, const float* s, const Scale& scale)
+      : s_(s),
+        weight_(static_cast<const W*>(call.weight.data) + weight_column),
+        bias_(kCentred ? static_cast<const W*>(call.bias.data) + weight_column : nullptr),
+        mean_(hn::Set(df, scale.mean)),
+        factor_(hn::Set(df, scale.factor)),
+        shift_(hn::Set(df, scale.shift)) {}
+
+  HWY_INLINE Chunk operator()(size_t i) const {
+    return MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+      const size_t at = i + k * kLanes;
+      const Floats z = Normalized<kCentred>(Widen(s_ + at), mean_, factor_, shift_);
+      const Floats w = Widen(weight_ + at);
+      return kCentred ? Fma(z, w, Widen(bias_ + at)) : hn::Mul(z, w);
+    });
+  }
+
+ private:
+  const float* s_;
+  const W* weight_;
+  const W* bias_;
+  Floats mean_, factor_, shift_;
+};
+
+// For whole chunks. Like WriteBlocks, it goes backwards.
+template <bool kCentred, class W, class Y>
+HWY_NOINLINE void FinishPlainly(const NormCall& call, size_t weight_column, const float* s,
+                                size_t count, const Scale& scale, Y* y) {
+  const PlainY<kCentred, W> chunk_at(call, weight_column, s, scale);
+  for (size_t i = count; i != 0; i -= kChunk) StoreChunk(chunk_at(i - kChunk), y + i - kChunk);
+}
+
+// Writes y for `count` values of s.
 template <bool kCentred>
 HWY_NOINLINE void FinishTile(const NormCall& call, Place place, const float* values, size_t count,
-                             Scale scale, OutputElements y, float* largest) {
+                             Scale scale, OutputElements y) {
   const size_t plain = NeedsNoOptions(call) ? count - count % kChunk : 0;
-  const auto finish_plainly = [&]<class W>(W) {
-    const W* weight = static_cast<const W*>(call.weight.data) + place.weight_column;
-    const W* bias =
-        kCentred ? static_cast<const W*>(call.bias.data) + place.weight_column : nullptr;
-    if (largest != nullptr) {
-      *largest = FinishPlainly<kCentred, true>(values, weight, bias, plain, scale,
-                                               static_cast<float*>(y.At(0)), *largest);
-      return;
-    }
-    VisitFloat(y.type(), [&]<class Y>(Y) {
-      FinishPlainly<kCentred, false>(values, weight, bias, plain, scale, static_cast<Y*>(y.At(0)),
-                                     0);
+  if (plain != 0) {
+    VisitFloat(call.weight.type, [&]<class W>(W) {
+      VisitFloat(y.type(), [&]<class Y>(Y) {
+        FinishPlainly<kCentred, W>(call, place.weight_column, values, plain, scale,
+                                   static_cast<Y*>(y.At(0)));
+      });
     });
-  };
-  if (plain != 0) VisitFloat(call.weight.type, finish_plainly);
+  }
   if (plain == count) return;
   FinishWithOptions<kCentred>(call, place.After(plain), values + plain, count - plain, scale,
                               y.From(plain));
-  if (largest != nullptr) {
-    *largest = LargestMagnitude(static_cast<float*>(y.At(plain)), count - plain, *largest);
-  }
 }
 
 FUSENORM_END_TARGET

@@ -103,8 +103,8 @@ inline constexpr auto kKeepLast = [] {
   return weights;
 }();
 
-// Sums one run of T about a pivot.
-template <class T, bool kCentred>
+// Sums one run of T about a pivot. Without kSubtract the pivot must be 0.
+template <class T, bool kCentred, bool kSubtract>
 class Accumulator {
  public:
   HWY_INLINE explicit Accumulator(float pivot) : pivot_(hn::Set(df, pivot)) {}
@@ -139,7 +139,7 @@ class Accumulator {
 
  private:
   HWY_INLINE Pair Deviation(Pair s) const {
-    if constexpr (kCentred) return {hn::Sub(s.a, pivot_), hn::Sub(s.b, pivot_)};
+    if constexpr (kSubtract) return {hn::Sub(s.a, pivot_), hn::Sub(s.b, pivot_)};
     return s;
   }
 
@@ -160,24 +160,27 @@ struct PlainSource {
   HWY_INLINE Pair operator()(size_t i) const { return Codec<T>::Load(s + i); }
 };
 
-// The pivot is the mean of the block's first chunk. For a constant block it is exact.
+// The pivot is the mean of the block's first chunk, which is exact for a constant block. If that is
+// small beside the chunk's spread, 0 does as well, and saves the subtraction.
 template <class T, class Source>
 HWY_INLINE float PivotOf(const Source& source) {
-  LaneSums lanes;
+  Accumulator<T, true, false> chunk(0);
   FUSENORM_UNROLL
-  for (size_t pair = 0; pair < kPairs; ++pair) lanes.pairs[pair] = source(pair * kPairLanes);
-  return Total<Codec<T>::kEvenOdd>(lanes) * (1.0f / kChunk);
+  for (size_t pair = 0; pair < kPairs; ++pair) chunk.Start(pair, source(pair * kPairLanes));
+  Sums sums{-0.0, -0.0};
+  chunk.Finish(sums);
+  return sums.d * sums.d < kChunk / 4 * sums.d2 ? 0 : static_cast<float>(sums.d * (1.0 / kChunk));
 }
 
 // Sums a block of at least one chunk. `last` holds its last kChunk elements, if `count` is ragged.
 // before(i) and after(i) are called around the reading of the whole chunk at i.
-template <class T, bool kCentred, class Source, class Before, class After>
+template <class T, bool kCentred, bool kSubtract, class Source, class Before, class After>
 HWY_INLINE Sums SumBlock(const Source& source, const T* last, size_t count, float pivot,
                          const Before& before, const After& after) {
   const size_t ragged = count % kChunk;
   const size_t whole = count - ragged;
   Sums sums{-0.0, -0.0};
-  Accumulator<T, kCentred> run(pivot);
+  Accumulator<T, kCentred, kSubtract> run(pivot);
   size_t i = 0;
   do {
     const size_t end = std::min(i + kRun, whole);
@@ -203,8 +206,8 @@ struct NothingAlongside {
 
 template <bool kCentred, class T>
 HWY_NOINLINE Sums SumStored(const T* s, size_t count, float pivot) {
-  return SumBlock<T, kCentred>(PlainSource<T>{s}, s + count - kChunk, count, pivot,
-                               NothingAlongside(), NothingAlongside());
+  return SumBlock<T, kCentred, kCentred>(PlainSource<T>{s}, s + count - kChunk, count, pivot,
+                                         NothingAlongside(), NothingAlongside());
 }
 
 // For a block whose sums were not trustworthy: sums it again about the mean that they gave, and
@@ -241,10 +244,10 @@ HWY_INLINE Moments BlockMoments(const T* s, size_t count, float eps) {
                                SumStored<kCentred>(s, count, pivot), eps);
 }
 
-// z for one vector of s.
-template <bool kCentred>
+// z for one vector of s. Without kSubtract the mean must be 0.
+template <bool kCentred, bool kSubtract = kCentred>
 HWY_INLINE Floats Normalized(Floats s, Floats mean, Floats factor, Floats shift) {
-  if constexpr (kCentred) return Fma(hn::Sub(s, mean), factor, shift);
+  if constexpr (kCentred) return Fma(kSubtract ? hn::Sub(s, mean) : s, factor, shift);
   return hn::Mul(s, factor);
 }
 

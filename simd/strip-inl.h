@@ -13,10 +13,10 @@
 
 FUSENORM_BEGIN_TARGET
 
-// 16-bit rows are bound by arithmetic, and a sweep that both reads and writes them runs out of
-// registers.
-template <class T>
-inline constexpr bool kCanOverlap = sizeof(T) == 4;
+// 16-bit rows are bound by arithmetic, and in cache gain more from being written two at a time. A
+// sweep that also adds them runs out of registers.
+template <class T, bool kAdd, bool kStream>
+inline constexpr bool kCanOverlap = sizeof(T) == 4 || (kStream && !kAdd);
 
 // Its rows are the call's rows, or the groups of one of them.
 template <class T, class W>
@@ -24,7 +24,7 @@ struct Strip {
   size_t rows;
   size_t first_index;  // For ReportStatistics.
   size_t batch;        // Rows.
-  bool overlap;        // Whether to write each batch in the sweep that reads the next.
+  bool overlap;        // Whether to write each batch in the sweep that reads the next, if it can.
   bool ring;           // Whether `kept` is scratch for one batch, which the next overwrites.
   Spaced<const T> x, residual;
   Spaced<T> kept, streamed, y;  // See Unread.
@@ -71,7 +71,7 @@ class StripNormalizer {
       ForEachBlock(0, rows, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
         if constexpr (kCentred) FindPivots<T, kAdd>(sources, block, batch_);
         if (waiting == 0) return Read<T, kCentred, kAdd, kStream>(sources, ahead_, block, batch_);
-        if constexpr (kCanOverlap<T>) {
+        if constexpr (kCanOverlap<T, kAdd, kStream>) {
           WriteAndRead<T, W, kCentred, kAdd, kStream>(sinks, sources, ahead_, block, batch_);
         }
       });
@@ -79,7 +79,7 @@ class StripNormalizer {
       sinks = SinksFrom(first, sources);
       const size_t written = FindScales(sinks, first, rows);
       const bool more = first + rows < strip_.rows;
-      waiting = kCanOverlap<T> && strip_.overlap && more && written == 0 ? rows : 0;
+      waiting = kCanOverlap<T, kAdd, kStream> && strip_.overlap && more && written == 0 ? rows : 0;
       if (waiting == 0) WriteRows(sinks, written, rows);
     }
   }
@@ -111,7 +111,7 @@ class StripNormalizer {
   // The next batch, whose pivots are read first. A long row that is summed in the sweep that writes
   // looks only a little way along itself.
   HWY_INLINE Ahead<T> AheadOf(const Sources<T>& sources) const {
-    const bool near = strip_.overlap && strip_.batch == 1;
+    const bool near = kCanOverlap<T, kAdd, kStream> && strip_.overlap && strip_.batch == 1;
     return {sources.x, sources.residual, near ? 0 : strip_.batch, near ? kPrefetchDistance : 0};
   }
 
@@ -163,14 +163,15 @@ class StripNormalizer {
     const bool report = call_.mean != nullptr || call_.inv_std != nullptr;
     size_t row = 0;
     if (!report && width_ <= kLongestBlock) {
-      row = batch_.FinishRows<kCentred>(rows, inverse_width_, call_.eps);
+      row =
+          batch_.FinishRows<kCentred>(rows, static_cast<double>(width_), inverse_width_, call_.eps);
     }
     size_t written = 0;
     for (; row < rows; ++row) {
       const Moments moments = MomentsOfRow(sinks.s[row], row);
       const double factor = InverseStd(moments.m2 * inverse_width_, call_.eps);
       batch_.SetScale(
-          row, kCentred ? ScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0});
+          row, kCentred ? RowScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0});
       const size_t index = strip_.first_index + first + row;
       if (HWY_UNLIKELY(report)) ReportStatistics(call_, index, moments, factor);
       if (HWY_UNLIKELY(!FitsFloat(factor))) {

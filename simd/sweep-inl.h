@@ -1,4 +1,5 @@
 // The inner loops of the direct path: one reads a block, one writes a block, and one does both.
+// Without kSubtract, their pivots and their scales' means must be 0.
 
 #ifndef FUSENORM_SIMD_SWEEP_INL_H_
 #define FUSENORM_SIMD_SWEEP_INL_H_
@@ -79,7 +80,7 @@ HWY_INLINE void StoreLast(const T* last, T* block, size_t count) {
 //
 // A ragged end is written as the row's last whole chunk. That overlaps the chunk before, whose
 // input may be overwritten in place, so it is computed first and stored last.
-template <class T, class W, bool kCentred, bool kStream, size_t kRows>
+template <class T, class W, bool kCentred, bool kSubtract, bool kStream, size_t kRows>
 class BlockWriter {
  public:
   HWY_INLINE BlockWriter(const Unwritten<T>* rows, Parameters<W> parameters)
@@ -130,8 +131,8 @@ class BlockWriter {
   }
 
   static HWY_INLINE Pair Finish(const Row& row, Pair s, Pair weight, Pair bias) {
-    Pair z = {Normalized<kCentred>(s.a, row.mean, row.factor, row.shift),
-              Normalized<kCentred>(s.b, row.mean, row.factor, row.shift)};
+    Pair z = {Normalized<kCentred, kSubtract>(s.a, row.mean, row.factor, row.shift),
+              Normalized<kCentred, kSubtract>(s.b, row.mean, row.factor, row.shift)};
     if constexpr (std::is_same_v<W, AfterRounding<T>>) z = Codec<T>::Round(z);
     if constexpr (kCentred) return {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
     return {hn::Mul(z.a, weight.a), hn::Mul(z.b, weight.b)};
@@ -170,10 +171,10 @@ struct Lookahead {
 
 // In cache it goes backwards, because what was summed last is what the first level still holds.
 // Streaming, it fetches the second half of the lookahead; the sweep that reads fetches the first.
-template <bool kCentred, bool kStream, size_t kRows, class T, class W>
+template <bool kCentred, bool kSubtract, bool kStream, size_t kRows, class T, class W>
 HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
                             Lookahead<T> lookahead, size_t count) {
-  const BlockWriter<T, W, kCentred, kStream, kRows> writer(rows, parameters);
+  const BlockWriter<T, W, kCentred, kSubtract, kStream, kRows> writer(rows, parameters);
   const size_t whole = count - count % kChunk;
   writer.Around(count, [&]() FUSENORM_LAMBDA {
     if constexpr (kStream) {
@@ -189,7 +190,7 @@ HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
 
 // Sums a block, adding and storing it first if kAdd. alongside(i) is called for each whole chunk,
 // before its sum is stored.
-template <bool kCentred, bool kAdd, bool kStream, class T, class Alongside>
+template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, class T, class Alongside>
 HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
                           const Alongside& alongside) {
   const auto before = [&](size_t i) FUSENORM_LAMBDA {
@@ -207,33 +208,33 @@ HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
       FUSENORM_UNROLL
       for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
     }
-    const Sums sums =
-        SumBlock<T, kCentred>(StoredSum<T, kStream>{block}, last, count, pivot, before, after);
+    const Sums sums = SumBlock<T, kCentred, kSubtract>(StoredSum<T, kStream>{block}, last, count,
+                                                       pivot, before, after);
     if (HWY_UNLIKELY(count % kChunk != 0)) {
       StoreLast(last, block.kept, count);
       if (kStream && block.streamed != nullptr) StoreLast(last, block.streamed, count);
     }
     return sums;
   } else {
-    return SumBlock<T, kCentred>(PlainSource<T>{block.x}, block.x + end, count, pivot, before,
-                                 after);
+    return SumBlock<T, kCentred, kSubtract>(PlainSource<T>{block.x}, block.x + end, count, pivot,
+                                            before, after);
   }
 }
 
 // One sweep that writes a block and sums the same block of a later row, so that loads from and
 // stores to the outer caches overlap. `later.kept` may be `earlier.s`.
-template <bool kCentred, bool kAdd, bool kStream, class T, class W>
+template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, class T, class W>
 HWY_INLINE Sums WriteAndReadBlock(const Unwritten<T>& earlier, Parameters<W> parameters,
                                   const Unread<T>& later, float pivot, Lookahead<T> lookahead,
                                   size_t count) {
-  const BlockWriter<T, W, kCentred, kStream, 1> writer(&earlier, parameters);
+  const BlockWriter<T, W, kCentred, kSubtract, kStream, 1> writer(&earlier, parameters);
   const auto write = [&](size_t i) FUSENORM_LAMBDA {
     if constexpr (kStream) lookahead.Fetch(i);
     writer(i);
   };
   Sums sums;
   writer.Around(count, [&]() FUSENORM_LAMBDA {
-    sums = ReadBlock<kCentred, kAdd, kStream>(later, pivot, count, write);
+    sums = ReadBlock<kCentred, kSubtract, kAdd, kStream>(later, pivot, count, write);
   });
   return sums;
 }

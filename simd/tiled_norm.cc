@@ -7,6 +7,7 @@
 
 #include "norm_paths.h"
 #include "quantize.h"
+#include "quantized_row-inl.h"
 #include "stages-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -32,12 +33,11 @@ class Quantizer {
 
   size_t room() const { return capacity_ - held_; }
   float* next() { return values_ + held_; }
-  // Where the writer keeps the row's largest |y| so far, if that is needed.
-  float* largest() { return call_.y.type == FUSENORM_I8 ? &largest_ : nullptr; }
 
   void Advance(size_t count) {
     held_ += count;
     if (held_ < capacity_ && flushed_ + held_ < call_.cols) return;
+    if (call_.y.type == FUSENORM_I8) largest_ = LargestMagnitude(values_, held_, largest_);
     if (!surveying_) Flush();
     flushed_ += held_;
     held_ = 0;
@@ -45,10 +45,7 @@ class Quantizer {
 
  private:
   void Flush() {
-    // Quantizing leaves the memory system idle, so it fetches the same columns of the next row.
-    const Upcoming next = {
-        reinterpret_cast<uintptr_t>(InputElements(call_.x, row_).At(flushed_)) + call_.x.stride,
-        kChunk * ElementBytes(call_.x.type)};
+    const Upcoming next = NextRowOfX(call_, row_, flushed_);
     if (call_.y.type == FUSENORM_Q8_0) {
       auto* blocks = RowOf<BlockQ8_0>(call_.y, row_) + flushed_ / BlockQ8_0::kValues;
       QuantizeQ8_0(values_, held_, blocks, next);
@@ -95,8 +92,9 @@ class TiledNormalizer {
  private:
   const float* Compose(size_t row, size_t column, size_t count, bool store_sum) {
     if (needs_no_tile_) return RowOf<float>(call_.x, row) + column;
-    ComposeTile(call_, row, column, count, store_sum, tile_);
-    return tile_;
+    const bool in_sum = store_sum && SumServesAsTile(call_);
+    ComposeTile(call_, row, column, count, store_sum, in_sum ? nullptr : tile_);
+    return in_sum ? RowOf<float>(call_.sum, row) + column : tile_;
   }
 
   // Leaves the group's last block in `values_`.
@@ -141,7 +139,7 @@ class TiledNormalizer {
 
   void Write(Place place, size_t count, const Moments& moments, double factor) {
     const float* values = values_;
-    Scale scale = ScaleOf(moments, factor);
+    Scale scale = RowScaleOf(moments, factor);
     if (!FitsFloat(factor)) {
       for (size_t i = 0; i < count; ++i) tile_[i] = ExactlyScaled(values[i], moments, factor);
       values = tile_;
@@ -149,12 +147,13 @@ class TiledNormalizer {
     }
     if (IsFloat(call_.y.type)) {
       const OutputElements y = OutputElements(call_.y, place.row).From(place.column);
-      return FinishTile<kCentred>(call_, place, values, count, scale, y, nullptr);
+      return FinishTile<kCentred>(call_, place, values, count, scale, y);
     }
+    if (QuantizeWholeRow<kCentred>(call_, place.row, values, count, scale, quantizer_.next()))
+      return;
     while (count != 0) {
       const size_t n = std::min(count, quantizer_.room());
-      FinishTile<kCentred>(call_, place, values, n, scale, {quantizer_.next(), FUSENORM_F32},
-                           quantizer_.largest());
+      FinishTile<kCentred>(call_, place, values, n, scale, {quantizer_.next(), FUSENORM_F32});
       quantizer_.Advance(n);
       place = place.After(n);
       values += n;

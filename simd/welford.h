@@ -113,6 +113,13 @@ inline Scale ScaleOf(const Moments& moments, double factor, double bias = -0.0) 
   return {high, static_cast<float>(factor), static_cast<float>(-low * factor + bias)};
 }
 
+// For a row: a mean within the spread needs no first float, and a kernel may then skip subtracting.
+inline Scale RowScaleOf(const Moments& moments, double factor) {
+  const double mean = moments.mean();
+  if (!(mean * mean * moments.count <= moments.m2)) return ScaleOf(moments, factor);
+  return {0, static_cast<float>(factor), static_cast<float>(-mean * factor)};
+}
+
 // The slow path, for a factor that does not fit.
 inline float ExactlyScaled(float s, const Moments& moments, double factor, double bias = -0.0) {
   return static_cast<float>(((s - moments.pivot) - moments.offset) * factor + bias);

@@ -42,8 +42,9 @@ class JobSlot {
       shares_[seat].end = range.end;
     }
     task_ = job.task;
-    context_ = job.context;
+    context_.store(job.context, std::memory_order_relaxed);
     seats_ = seats;
+    one_each_ = job.count == seats;
     state_.store(++jobs_ << kJobShift | kOpen, std::memory_order_release);
     return true;
   }
@@ -51,12 +52,14 @@ class JobSlot {
   // Runs tasks until none is left to start, calling `between` after each.
   template <class Between>
   void Work(size_t seat, Between between) {
-    for (size_t i = 0; i < seats_; ++i, seat = seat + 1 == seats_ ? 0 : seat + 1) {
+    // With one task a seat, a helper is done with its own, and the caller takes any that are left.
+    const size_t visits = seat != 0 && one_each_ ? 1 : seats_;
+    for (size_t i = 0; i < visits; ++i, seat = seat + 1 == seats_ ? 0 : seat + 1) {
       Share& share = shares_[seat];
       while (i == 0 || share.next.load(std::memory_order_relaxed) < share.end) {
         const size_t index = share.next.fetch_add(1, std::memory_order_relaxed);
         if (index >= share.end) break;
-        task_(context_, index);
+        task_(context_.load(std::memory_order_relaxed), index);
         between();
       }
     }
@@ -77,6 +80,9 @@ class JobSlot {
     uint64_t state = state_.load(std::memory_order_relaxed);
     do {
       if ((state & kOpen) == 0 || state >> kJobShift == last_job) return false;
+      // These come from the caller's core too, and may as well travel together.
+      __builtin_prefetch(&shares_[seat], /*write=*/1);
+      __builtin_prefetch(context_.load(std::memory_order_relaxed));
     } while (!state_.compare_exchange_weak(state, state + 1, std::memory_order_acquire));
     last_job = state >> kJobShift;
     const bool seated = seat < seats_;
@@ -101,8 +107,9 @@ class JobSlot {
 
   alignas(kApart) std::atomic<uint64_t> state_{0};
   fusenorm_task task_ = nullptr;
-  void* context_ = nullptr;
+  std::atomic<void*> context_{nullptr};
   size_t seats_ = 0;
+  bool one_each_ = false;
   std::unique_ptr<Share[]> shares_;
 
   alignas(kApart) std::atomic<bool> held_{false};
