@@ -10,7 +10,9 @@ set(FUSENORM_TARGETS ${FUSENORM_TARGETS} PARENT_SCOPE)
 
 set(highway_avx512 HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX3)
 set(highway_avx2 HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX2)
-set(highway_neon HWY_COMPILE_ONLY_STATIC HWY_DISABLED_TARGETS=FUSENORM_SVE_TARGETS)
+# The last keeps Highway from asking for the crypto extension, which not every AArch64 CPU has.
+set(highway_neon HWY_COMPILE_ONLY_STATIC HWY_DISABLED_TARGETS=FUSENORM_SVE_TARGETS
+  TOOLCHAIN_MISS_SYS_AUXV_H)
 set(highway_baseline HWY_COMPILE_ONLY_SCALAR)
 
 function(fusenorm_kernel_layers name)
