@@ -71,14 +71,14 @@ class ColumnSums {
   }
 
   template <class D>
-  static HWY_INLINE void AddToDoubles(D d, hn::Vec<D> v, double* to) {
+  static HWY_INLINE void AddToDoubles(D /*tag*/, hn::Vec<D> v, double* to) {
     if constexpr (hn::MaxLanes(D()) == 1) {
       *to += hn::GetLane(v);
     } else {
 #if !FUSENORM_SCALAR
       const hn::Repartition<double, D> wide;
       const hn::Half<D> half;
-      double* upper = to + hn::Lanes(d) / 2;
+      double* upper = to + hn::Lanes(wide);
       hn::StoreU(hn::LoadU(wide, to) + hn::PromoteTo(wide, hn::LowerHalf(half, v)), wide, to);
       hn::StoreU(hn::LoadU(wide, upper) + hn::PromoteTo(wide, hn::UpperHalf(half, v)), wide, upper);
 #endif

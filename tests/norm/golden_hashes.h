@@ -22,12 +22,12 @@ struct Golden {
 };
 
 inline constexpr Golden kNormHashes[] = {
-    {1, 0xBEF093647B28CEFB},
-    {2, 0x821EB0192286A249},
-    {3, 0xDFB3C016FAB538CC},
+    {1, 0x2B1E92CF1228EC09},
+    {2, 0x76C3295948D3F651},
+    {3, 0xC3BF77DDFD972F14},
 };
 
-inline constexpr Golden kChannelHash = {4, 0xE5D4DCA376659259};
+inline constexpr Golden kChannelHash = {4, 0x1664FDE5090BB1};
 
 inline void ExpectGolden(const Golden& golden, uint64_t hash) {
   if (TargetName() == "baseline") {
