@@ -3,6 +3,7 @@
 #ifndef FUSENORM_MODEL_HPP_
 #define FUSENORM_MODEL_HPP_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -109,7 +110,9 @@ class Session {
     const fusenorm_op_time* times = nullptr;
     size_t count = 0;
     Check(fusenorm_session_profile(session_.get(), &times, &count));
-    return {times, times + count};
+    std::vector<fusenorm_op_time> copy(count);
+    std::copy_n(times, count, copy.begin());
+    return copy;
   }
 
   fusenorm_session* get() const { return session_.get(); }
