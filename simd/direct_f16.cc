@@ -2,6 +2,6 @@
 
 #include "direct-inl.h"
 
-FUSENORM_BEGIN_TARGET
+namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
 template bool DirectRows<F16>(const NormCall& call, size_t begin, size_t end);
-FUSENORM_END_TARGET
+}

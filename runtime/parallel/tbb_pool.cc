@@ -25,8 +25,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 // Both are measured; docs/benchmarks.md has the figures.
-constexpr size_t kMinShardNanos = 1000;
-constexpr size_t kWorthWakingNanos = 150'000;
+constexpr size_t kMinShardNanos = 2000;
+constexpr size_t kWorthWakingNanos = 100'000;
 
 constexpr auto kLinger = std::chrono::microseconds(200);
 constexpr size_t kSlots = 8;  // Callers served at once. Further ones run their jobs themselves.

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstring>
 #include <vector>
 
 #include "ggml_llama.h"
@@ -45,6 +46,24 @@ TEST(GgmlNodes, LlamaBlocksOnOurQ8_0MatchGgmlsOwnQuantizing) {
   for (const ggml_type weights : {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0}) {
     EXPECT_THAT(RunStack(weights, Norms::kFusedQ8, 1, 2),
                 Pointwise(FloatNear(QuantizerTolerance()), RunStack(weights, Norms::kFused, 1, 2)));
+  }
+}
+
+TEST(GgmlNodes, QuantizedOutputHasTheBytesOfGgmlsAvx2Quantizer) {
+  if (ggml_cpu_has_avx2() == 0) GTEST_SKIP() << "this ggml has no AVX2 quantizer";
+  for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_Q8_K}) {
+    RandomTensors random;
+    GgmlGraph graph;
+    ggml_tensor* x = random.New(2304, 100);
+    ggml_tensor* gain = random.New(2304, 1);
+    ggml_tensor* ours = fusenorm_ggml_rms_norm(graph.ctx(), x, gain, 1e-6f, type);
+    ggml_tensor* floats = fusenorm_ggml_rms_norm(graph.ctx(), x, gain, 1e-6f, GGML_TYPE_F32);
+    graph.Finish({ours, floats});
+    graph.Compute(2);
+    std::vector<char> theirs(ggml_nbytes(ours));
+    ggml_get_type_traits_cpu(type)->from_float(Values(floats).data(), theirs.data(),
+                                               ggml_nelements(floats));
+    EXPECT_EQ(std::memcmp(ours->data, theirs.data(), theirs.size()), 0) << ggml_type_name(type);
   }
 }
 
