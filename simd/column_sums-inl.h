@@ -1,5 +1,5 @@
 // The moments of each column of a block of rows, by the method that a row's block gets: a pivot
-// from 32 values, float32 sums of 16 that are added up in double, a second try, and then the slow
+// from 32 values, short float32 sums that are added up in double, a second try, and then the slow
 // path. A column's result does not depend on its neighbours, nor on whether a vector or one lane
 // took it.
 
@@ -59,7 +59,8 @@ class ColumnSums {
   }
 
  private:
-  static constexpr size_t kBand = kRun / kChunk;
+  // About the roundings of a centred run, since a column has no tree to add more.
+  static constexpr size_t kBand = 12;
 
   // Calls visit<vectors>(tag, column) over [begin, end): kMost vectors at a time, then one, then
   // lanes.

@@ -13,7 +13,7 @@ FUSENORM_BEGIN_TARGET
 
 // One lane has no use for a second path.
 template <class T>
-bool DirectRows(const NormCall& /*call*/, size_t /*begin*/, size_t /*end*/) {
+HWY_INLINE bool PlanAndRun(const NormCall& /*call*/, size_t /*begin*/, size_t /*end*/) {
   return false;
 }
 
@@ -173,7 +173,7 @@ HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced
 }
 
 template <class T>
-bool DirectRows(const NormCall& call, size_t begin, size_t end) {
+HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   const size_t width = call.width;
   if (width < kChunk || width > kBatchBlocks * kBlock) return false;
   const bool centred = call.kind == FUSENORM_LAYER_NORM;

@@ -2,6 +2,10 @@
 
 #include "direct-inl.h"
 
-namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
-template bool DirectRows<Bf16>(const NormCall& call, size_t begin, size_t end);
+FUSENORM_BEGIN_TARGET
+
+bool DirectRows(Bf16 /*type*/, const NormCall& call, size_t begin, size_t end) {
+  return PlanAndRun<Bf16>(call, begin, end);
 }
+
+FUSENORM_END_TARGET

@@ -2,6 +2,10 @@
 
 #include "direct-inl.h"
 
-namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
-template bool DirectRows<float>(const NormCall& call, size_t begin, size_t end);
+FUSENORM_BEGIN_TARGET
+
+bool DirectRows(float /*type*/, const NormCall& call, size_t begin, size_t end) {
+  return PlanAndRun<float>(call, begin, end);
 }
+
+FUSENORM_END_TARGET

@@ -19,7 +19,7 @@ bool IsPlain(const NormCall& call) {
 }
 
 void Rows(const NormCall& call, size_t begin, size_t end) {
-  const auto direct = [&]<class T>(T) { return DirectRows<T>(call, begin, end); };
+  const auto direct = [&](auto type) { return DirectRows(type, call, begin, end); };
   if (!IsPlain(call) || !VisitFloat(call.x.type, direct)) TiledRows(call, begin, end);
 }
 

@@ -13,10 +13,11 @@ namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
 // Any call, through float32 tiles on the stack.
 void TiledRows(const NormCall& call, size_t begin, size_t end);
 
-// A plain or residual norm whose x, residual, sum and y are all T, straight from and to memory.
+// A plain or residual norm whose x, residual, sum and y have one type, straight from and to memory.
 // Returns false, having done nothing, if the width or the weights do not suit it.
-template <class T>
-bool DirectRows(const NormCall& call, size_t begin, size_t end);
+bool DirectRows(float type, const NormCall& call, size_t begin, size_t end);
+bool DirectRows(Bf16 type, const NormCall& call, size_t begin, size_t end);
+bool DirectRows(F16 type, const NormCall& call, size_t begin, size_t end);
 
 template <class T>
 const T* RowOf(const fusenorm_input& operand, size_t row) {

@@ -169,7 +169,9 @@ HWY_INLINE float PivotOf(const Source& source) {
   for (size_t pair = 0; pair < kPairs; ++pair) chunk.Start(pair, source(pair * kPairLanes));
   Sums sums{-0.0, -0.0};
   chunk.Finish(sums);
-  return sums.d * sums.d < kChunk / 4 * sums.d2 ? 0 : static_cast<float>(sums.d * (1.0 / kChunk));
+  if (sums.d * sums.d < kChunk / 4.0 * sums.d2) return 0;
+  return static_cast<float>(sums.d * (1.0 / kChunk)) +
+         0.0f;  // Never -0, which is not 0 to subtract.
 }
 
 // Sums a block of at least one chunk. `last` holds its last kChunk elements, if `count` is ragged.
@@ -183,7 +185,7 @@ HWY_INLINE Sums SumBlock(const Source& source, const T* last, size_t count, floa
   Accumulator<T, kCentred, kSubtract> run(pivot);
   size_t i = 0;
   do {
-    const size_t end = std::min(i + kRun, whole);
+    const size_t end = std::min(i + kRun<kCentred>, whole);
     before(i);
     FUSENORM_UNROLL
     for (size_t pair = 0; pair < kPairs; ++pair) run.Start(pair, source(i + pair * kPairLanes));

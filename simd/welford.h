@@ -14,10 +14,12 @@ namespace fusenorm::simd {
 
 // Sums are taken in this many logical lanes, a chunk, whatever the vector width.
 inline constexpr size_t kChunk = 32;
-// Float32 sums cover one run, 16 additions a lane, before they are added up in double.
-inline constexpr size_t kRun = 16 * kChunk;
+// Float32 sums cover one run before they are added up in double. A lane's roundings can all go one
+// way, and cancellation magnifies them, so the error bound allows a centred run half as many.
+template <bool kCentred>
+inline constexpr size_t kRun = (kCentred ? 8 : 16) * kChunk;
 // A block shares one pivot, and is one step of the Welford update.
-inline constexpr size_t kBlock = 8 * kRun;
+inline constexpr size_t kBlock = 4096;
 inline constexpr size_t kLongestBlock = kBlock + kChunk - 1;
 
 // The next block's length. The last takes in a remainder of less than a chunk.

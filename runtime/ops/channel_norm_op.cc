@@ -48,7 +48,6 @@ class ChannelNorm {
       });
     }
     std::vector<Moments> scratch(pieces_ * panel_sets_);
-    const DefaultFloatMode mode;
     for (size_t i = 0; i < panels; ++i) RunInPieces(i, pool, nanos / panels, scratch.data());
   }
 
@@ -81,14 +80,13 @@ class ChannelNorm {
     for (size_t set = 0; set < sets; ++set) into[set] = Merge(into[set], from[set]);
   }
 
-  // Returns false if the call has none.
-  bool ReadRunningStatistics(Panel panel, Moments* moments) const {
-    if (call_.running_mean.data == nullptr) return false;
+  bool HasRunningStatistics() const { return call_.running_mean.data != nullptr; }
+
+  void ReadRunningStatistics(Panel panel, Moments* moments) const {
     for (size_t set = 0; set < panel.sets; ++set) {
       moments[set] = {1, ValueAt(call_.running_mean, panel.channel + set), 0,
                       ValueAt(call_.running_variance, panel.channel + set)};
     }
-    return true;
   }
 
   void Report(Panel panel, const Moments* moments) const {
@@ -103,7 +101,9 @@ class ChannelNorm {
   void RunWhole(size_t index) const {
     const Panel panel = PanelAt(index);
     Moments moments[simd::kMaxPanelSets];
-    if (!ReadRunningStatistics(panel, moments)) {
+    if (HasRunningStatistics()) {
+      ReadRunningStatistics(panel, moments);
+    } else {
       Measure(panel, 0, moments);
       for (size_t piece = 1; piece < pieces_; ++piece) {
         Moments more[simd::kMaxPanelSets];
@@ -117,17 +117,18 @@ class ChannelNorm {
 
   void RunInPieces(size_t index, Pool* pool, size_t nanos, Moments* moments) const {
     const Panel panel = PanelAt(index);
-    if (!ReadRunningStatistics(panel, moments)) {
-      ForEachRange(pool, pieces_, nanos / 2, [&](Range range) {
-        for (size_t i = range.begin; i < range.end; ++i)
-          Measure(panel, i, moments + i * panel.sets);
-      });
-      for (size_t i = 1; i < pieces_; ++i) MergeInto(moments, moments + i * panel.sets, panel.sets);
-    }
-    Report(panel, moments);
-    ForEachRange(pool, pieces_, nanos / 2, [&](Range range) {
-      Apply(panel, range, moments);
+    const size_t measured = HasRunningStatistics() ? 0 : pieces_;
+    ForEachRange(pool, measured, nanos / 2, [&](Range range) {
+      for (size_t i = range.begin; i < range.end; ++i) Measure(panel, i, moments + i * panel.sets);
     });
+    {
+      const DefaultFloatMode mode;
+      if (HasRunningStatistics()) ReadRunningStatistics(panel, moments);
+      for (size_t i = 1; i < measured; ++i)
+        MergeInto(moments, moments + i * panel.sets, panel.sets);
+      Report(panel, moments);
+    }
+    ForEachRange(pool, pieces_, nanos / 2, [&](Range range) { Apply(panel, range, moments); });
   }
 
   const simd::ChannelCall& call_;
@@ -144,7 +145,8 @@ class ChannelNorm {
 
 void RunChannelNorm(const fusenorm_channel_args& args, Pool* pool) {
   simd::ChannelCall call{args};
-  if (ResolveChannelCall(call)) ChannelNorm(call).Run(pool);
+  if (const DefaultFloatMode mode; !ResolveChannelCall(call)) return;
+  ChannelNorm(call).Run(pool);
 }
 
 }  // namespace fusenorm

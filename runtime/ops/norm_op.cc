@@ -20,10 +20,21 @@ size_t EstimatedNanos(const NormCall& call) {
   return call.rows * call.cols / 20 * steps;
 }
 
-void ShardRows(const NormCall& call, Pool* pool) {
+// Returns false for an empty call. The checks need the default mode too: a NaN must not trap, nor a
+// subnormal read as 0. A host's parallel-for gets the caller's own mode.
+bool ResolveAndRun(NormCall& call, Pool* pool) {
   const auto kernel = simd::ActiveNormKernels().rows;
+  {
+    const DefaultFloatMode mode;
+    if (!ResolveNormCall(call)) return false;
+    if (ShardCount(pool, call.rows, EstimatedNanos(call)) == 1) {
+      kernel(call, 0, call.rows);
+      return true;
+    }
+  }
   ForEachRange(pool, call.rows, EstimatedNanos(call),
                [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
+  return true;
 }
 
 simd::Moments Internal(const fusenorm_moments& moments) {
@@ -34,7 +45,7 @@ simd::Moments Internal(const fusenorm_moments& moments) {
 
 void RunNorm(const fusenorm_args& args, Pool* pool) {
   NormCall call{args};
-  if (ResolveNormCall(call)) ShardRows(call, pool);
+  ResolveAndRun(call, pool);
 }
 
 void RunNormShard(const fusenorm_args& args, size_t index, size_t count) {
@@ -43,10 +54,10 @@ void RunNormShard(const fusenorm_args& args, size_t index, size_t count) {
          count);
   }
   NormCall call{args};
+  const DefaultFloatMode mode;
   if (!ResolveNormCall(call)) return;
   const auto kernel = simd::ActiveNormKernels().rows;
   const Range rows = ShardOf(call.rows, index, count);
-  const DefaultFloatMode mode;
   if (rows.begin != rows.end) kernel(call, rows.begin, rows.end);
 }
 
@@ -54,8 +65,7 @@ void ComputeNormMoments(const fusenorm_args& args, fusenorm_moments* moments, Po
   if (moments == nullptr && args.rows != 0) Fail(FUSENORM_INVALID_ARGUMENT, "moments is null");
   NormCall call{args};
   call.moments_out = moments;
-  if (ResolveNormCall(call)) return ShardRows(call, pool);
-  if (call.rows == 0) return;
+  if (ResolveAndRun(call, pool) || call.rows == 0) return;
   const size_t count = CheckedProduct(call.rows, call.groups, "rows * groups");
   Operands().AddOutputArray("moments", moments, count);
   std::fill_n(moments, count, fusenorm_moments{});
@@ -97,7 +107,7 @@ void RunWeightNorm(size_t rows, size_t cols, fusenorm_input v, fusenorm_input g,
   call.x = v;
   call.y = w;
   call.gain = g;
-  if (ResolveNormCall(call)) ShardRows(call, pool);
+  ResolveAndRun(call, pool);
 }
 
 }  // namespace fusenorm

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <thread>
 
+#include "float_modes.h"
 #include "fusenorm/fusenorm.hpp"
 #include "matrix.h"
 
@@ -90,6 +91,22 @@ TEST_F(BadInput, Numbers) {
   EXPECT_REFUSED(a.eps = INFINITY, "eps is inf");
   EXPECT_REFUSED(a.x_scale = NAN, "x_scale is nan");
   EXPECT_REFUSED(a.weight_offset = INFINITY, "weight_offset is inf");
+}
+
+TEST_F(BadInput, ChecksIgnoreTheCallersFloatMode) {
+  const auto run = [](const fusenorm_args& args) {
+    const OddFloatMode mode;
+    return fusenorm_run(&args, nullptr);
+  };
+  fusenorm_args args = Good();
+  for (const float eps : {NAN, -1e-40f}) {
+    args.eps = eps;
+    ExpectRefused(run(args), "eps is");
+  }
+  const std::vector<fusenorm_moments> of_nan_rows(kRows, {kCols, NAN, NAN});
+  args = Good();
+  args.moments = of_nan_rows.data();
+  EXPECT_EQ(run(args), FUSENORM_OK);
 }
 
 TEST_F(BadInput, WidthsThatDoNotDivide) {

@@ -22,12 +22,12 @@ struct Golden {
 };
 
 inline constexpr Golden kNormHashes[] = {
-    {1, 0x2B1E92CF1228EC09},
-    {2, 0x76C3295948D3F651},
-    {3, 0xC3BF77DDFD972F14},
+    {1, 0x7608E3FC94162728},
+    {2, 0xE982CDE8887AF6BD},
+    {3, 0xAA741645E5219DC7},
 };
 
-inline constexpr Golden kChannelHash = {4, 0x1664FDE5090BB1};
+inline constexpr Golden kChannelHash = {4, 0x9EBDFD451EE53A2B};
 
 inline void ExpectGolden(const Golden& golden, uint64_t hash) {
   if (TargetName() == "baseline") {

@@ -5,6 +5,7 @@
 
 #include <cmath>
 #include <limits>
+#include <tuple>
 
 #include "norm_reference.h"
 
@@ -90,6 +91,57 @@ TEST(HardRows, OutlierThatSwallowsItsNeighboursStaysWithinTheBound) {
       }
     }
   }
+}
+
+// `depth` values for one lane: a large one, then small ones, each chosen so that the float32 sum of
+// squares rounds down and the float32 sum rounds up. Both shrink the variance.
+Floats OneWayLane(Seeded& random, size_t depth, float sign) {
+  Floats lane;
+  float sum = 0, squares = 0;
+  while (lane.size() < depth) {
+    double most = -1;
+    float best = 0;
+    for (int tries = 0; tries < 2000; ++tries) {
+      const auto v = static_cast<float>(sign *
+                                        (lane.empty() ? 1
+                                         : depth == 8 ? 0.04
+                                                      : 0.082) *
+                                        (1 + random.Uniform() / 500));
+      const double lost = double{v} * v + squares - std::fma(v, v, squares);
+      const double gained = (sum + v) - (double{sum} + v);
+      if (lost + gained / 4 > most) std::tie(most, best) = std::pair(lost + gained / 4, v);
+    }
+    lane.push_back(best);
+    sum += best;
+    squares = std::fma(best, best, squares);
+  }
+  return lane;
+}
+
+// The factor's error reaches y whole. The tree can add 4 units to it, and the output's roundings 4.
+TEST(HardRows, RoundingsThatAllGoOneWayLeaveRoomInTheBound) {
+  Seeded random(3);
+  for (const size_t depth : {8, 16}) {
+    const Floats up = OneWayLane(random, depth, 1);
+    const Floats down = OneWayLane(random, depth, -1);
+    Matrix x = Row(0, 0);
+    for (size_t i = 0; i < kWidth; ++i) {  // Some negative lanes at the start make the pivot 0.
+      x.values[i] = (i < 32 * depth && i % 2 == 1 ? down : up)[i / 32 % depth];
+    }
+    const Problem problem = OneRow(FUSENORM_LAYER_NORM, x, 0);
+    const double exact =
+        Standardize(problem.kind, {x.values.begin(), x.values.end()}, 0).inverse_std;
+    EXPECT_LE(UnitsOff(Decode(FUSENORM_F32, Solve(problem).inv_std)[0], exact, exact, 0), 8);
+    EXPECT_EQ(Check(problem), "");
+  }
+}
+
+TEST(HardRows, RowOfNegativeZerosHasItsBitsInABatch) {
+  const Problem batch{FUSENORM_LAYER_NORM, 64, {FUSENORM_F32, Floats(8 * 64, -0.0f)}};
+  const Outputs all = Solve(batch);
+  const Outputs one = Solve(batch.Rows(0, 1));
+  EXPECT_EQ(Bytes(all.y.begin(), all.y.begin() + 4 * 64), one.y);
+  EXPECT_EQ(Bytes(all.mean.begin(), all.mean.begin() + 4), one.mean);
 }
 
 TEST(HardRows, SquaresThatOverflowOrUnderflowChangeNothing) {

@@ -7,14 +7,15 @@
 
 namespace fusenorm::test {
 
-// Subnormals flushed to zero, and rounding upward, until the scope ends.
+// Subnormals flushed to zero, rounding upward and, on x86, traps for invalid operations, division
+// by zero and overflow, until the scope ends.
 class OddFloatMode {
  public:
   OddFloatMode() {
     std::fegetenv(&saved_);
     std::fesetround(FE_UPWARD);
 #if defined(__x86_64__)
-    __builtin_ia32_ldmxcsr(__builtin_ia32_stmxcsr() | 0x8040);
+    __builtin_ia32_ldmxcsr((__builtin_ia32_stmxcsr() | 0x8040) & ~0x680);
 #elif defined(__aarch64__)
     unsigned long mode = 0;
     asm volatile("mrs %0, fpcr" : "=r"(mode));
