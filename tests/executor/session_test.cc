@@ -91,6 +91,18 @@ TEST_P(AnyModel, SessionsOnSeveralThreadsShareIt) {
   for (const std::vector<float>& result : results) EXPECT_TRUE(SameBits(result, whole));
 }
 
+TEST(Norm, NeitherPathAllocates) {
+  std::vector<float> x(40 * 5000, 1), y(x.size());
+  for (const fusenorm_type type : {FUSENORM_F32, FUSENORM_BF16}) {
+    fusenorm_args args = fusenorm_args_init(FUSENORM_RMS_NORM, 40, 5000, 1e-6f);
+    args.x = Input(x.data());
+    args.y = Output(y.data(), type);
+    const size_t before = allocations;
+    fusenorm::Run(args);
+    EXPECT_EQ(allocations, before);
+  }
+}
+
 TEST_P(AnyModel, AStepAllocatesNothing) {
   EagerPool pool(2);
   const size_t at_start = allocations;
