@@ -100,7 +100,7 @@ HWY_NOINLINE void Read(const Sources<T>& from, const Ahead<T>& ahead, const Bloc
     const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
     const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
     const auto fetch = [&](size_t i) FUSENORM_LAMBDA {
-      if constexpr (kStream) lookahead.Fetch(i / 2);
+      if constexpr (kStream) lookahead.Fetch(i / 2, kChunk / 2);
     };
     const Unread<T> unread = sources.template At<kAdd, kStream>(row, block.column);
     SubtractingUnless<kCentred, true>(pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {

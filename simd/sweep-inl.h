@@ -162,10 +162,10 @@ struct Lookahead {
   uintptr_t x;
   uintptr_t residual;  // Or 0.
 
-  HWY_INLINE void Fetch(size_t i) const {
-    Prefetch(reinterpret_cast<const void*>(x), i * sizeof(T), kChunk * sizeof(T));
+  HWY_INLINE void Fetch(size_t i, size_t count = kChunk) const {
+    Prefetch(reinterpret_cast<const void*>(x), i * sizeof(T), count * sizeof(T));
     if (residual == 0) return;
-    Prefetch(reinterpret_cast<const void*>(residual), i * sizeof(T), kChunk * sizeof(T));
+    Prefetch(reinterpret_cast<const void*>(residual), i * sizeof(T), count * sizeof(T));
   }
 };
 
@@ -179,7 +179,7 @@ HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
   writer.Around(count, [&]() FUSENORM_LAMBDA {
     if constexpr (kStream) {
       for (size_t i = 0; i != whole; i += kChunk) {
-        lookahead.Fetch((whole + i) / 2);
+        lookahead.Fetch((whole + i) / 2, kChunk / 2);
         writer(i);
       }
     } else {
