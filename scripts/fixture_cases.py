@@ -187,4 +187,13 @@ VARIANTS = [
     Variant("gemma3.default_rope_and_cap", absent("rope_parameters", "final_logit_softcapping")),
     Variant("gemma3.default_pattern", absent("layer_types")),
     Variant("gemma3.multimodal", {"text_config": SPARSE_TEXT}, weights=MULTIMODAL),
+    Variant(
+        "gemma3.multimodal_own_head",
+        absent("tie_word_embeddings")
+        | {
+            "text_config": SPARSE_TEXT
+            | {"tie_word_embeddings": False, "final_logit_softcapping": 1.0}
+        },
+        weights=MULTIMODAL,
+    ),
 ]

@@ -13,9 +13,6 @@
 namespace fusenorm::io {
 namespace {
 
-constexpr const char* kSingleFile = "model.safetensors";
-constexpr const char* kIndexFile = "model.safetensors.index.json";
-
 // Says what the folder holds in place of the files that are read.
 [[noreturn]] void FailWithoutWeights(const std::string& folder) {
   std::string other, shard;
@@ -64,11 +61,17 @@ void ReadConverted(const Checkpoint& checkpoint, const StoredTensor& tensor, siz
 
 }  // namespace
 
+std::string_view WeightsFileIn(const std::string& folder) {
+  if (Exists(PathIn(folder, kSingleFile))) return kSingleFile;
+  return Exists(PathIn(folder, kIndexFile)) ? kIndexFile : "";
+}
+
 Checkpoint::Checkpoint(const std::string& folder) {
-  if (Exists(PathIn(folder, kSingleFile))) {
+  const std::string_view name = WeightsFileIn(folder);
+  if (name == kSingleFile) {
     AddFile(PathIn(folder, kSingleFile));
     SortByName();
-  } else if (Exists(PathIn(folder, kIndexFile))) {
+  } else if (name == kIndexFile) {
     AddShards(folder);
   } else {
     FailWithoutWeights(folder);

@@ -14,6 +14,12 @@
 
 namespace fusenorm::io {
 
+inline constexpr const char* kSingleFile = "model.safetensors";
+inline constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+// Which of those two a Checkpoint of the folder starts from; empty if it has neither.
+std::string_view WeightsFileIn(const std::string& folder);
+
 // Holds the files open and no tensor data. Every method is safe from several threads.
 class Checkpoint {
  public:

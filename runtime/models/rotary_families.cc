@@ -124,7 +124,6 @@ RotaryDecoder ReadGemma3(const io::Config& config) {
   d.qk_norm = true;
   d.rope = ReadLayerRope(config, d.positions, /*sliding=*/false);
   d.sliding_rope = ReadLayerRope(config, d.positions, /*sliding=*/true);
-  d.logit_cap = ReadCap(config, "final_logit_softcapping", 0);
   return d;
 }
 
@@ -159,7 +158,9 @@ void BuildGemma2(const io::Config& config, TensorReader& tensors, Transformer& m
 }
 
 void BuildGemma3Text(const io::Config& config, TensorReader& tensors, Transformer& model) {
-  ReadGemma3(config).Build(tensors, model);
+  RotaryDecoder d = ReadGemma3(config);
+  d.logit_cap = ReadCap(config, "final_logit_softcapping", 0);
+  d.Build(tensors, model);
 }
 
 void BuildGemma3(const io::Config& config, TensorReader& tensors, Transformer& model) {
@@ -168,7 +169,8 @@ void BuildGemma3(const io::Config& config, TensorReader& tensors, Transformer& m
   RequireFlag(config, "is_causal", true);
   RefuseUnimplemented(*text);
   RotaryDecoder d = ReadGemma3(*text);
-  d.tied = config.Bool("tie_word_embeddings", d.tied);
+  // The head is the outer model's, which takes neither its tying nor a soft cap from text_config.
+  d.tied = config.Bool("tie_word_embeddings", true);
   tensors.Skip({"vision_tower", "multi_modal_projector"});
   d.Build(tensors, model);
 }

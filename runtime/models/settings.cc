@@ -3,6 +3,8 @@
 #include <limits>
 #include <utility>
 
+#include "checkpoint.h"
+
 namespace fusenorm {
 
 void Refuse(const io::Config& config, std::string_view key, const std::string& supported) {
@@ -19,9 +21,21 @@ void RefuseUnimplemented(const io::Config& config) {
   if (config.Has("quantization_config")) {
     Refuse(config, "quantization_config", "absent: use the unquantized checkpoint");
   }
+  const auto overrides = config.Object("per_layer_config");
+  if (overrides && !overrides->Keys().empty()) Refuse(config, "per_layer_config", "empty");
   RequireFlag(config, "add_cross_attention", false);
   RequireFlag(config, "use_bidirectional_attention", false);
   if (config.Number("partial_rotary_factor", 1) != 1) Refuse(config, "partial_rotary_factor", "1");
+}
+
+void RefuseOtherWeights(const io::Config& config, const std::string& folder) {
+  constexpr std::string_view kKey = "transformers_weights";
+  if (!config.Has(kKey)) return;
+  const std::string named = config.String(kKey), found(io::WeightsFileIn(folder));
+  if (named != io::kSingleFile && named != io::kIndexFile) {
+    Refuse(config, kKey, std::string(io::kSingleFile) + " or " + io::kIndexFile);
+  }
+  if (!found.empty() && named != found) Refuse(config, kKey, found + ", which the folder has");
 }
 
 Activation ReadActivation(const io::Config& config, std::string_view key,

@@ -18,6 +18,8 @@ namespace fusenorm {
 
 // Refuses the settings that no family implements.
 void RefuseUnimplemented(const io::Config& config);
+// Refuses a config that sends transformers to other weights than those that are read here.
+void RefuseOtherWeights(const io::Config& config, const std::string& folder);
 // Refuses a flag unless it is absent, null or `supported`.
 void RequireFlag(const io::Config& config, std::string_view key, bool supported);
 

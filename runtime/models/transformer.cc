@@ -49,6 +49,7 @@ std::shared_ptr<const Transformer> LoadTransformer(const std::string& folder,
   const io::Config config = io::Config::Load(folder);
   const Family& family = FamilyOf(config);
   RefuseUnimplemented(config);
+  RefuseOtherWeights(config, folder);
   TensorReader tensors(folder);
   auto model = std::make_shared<Transformer>();
   model->family = family.model_type;

@@ -57,6 +57,15 @@ TEST(Layout, UnalignedShardsThatSplitEveryLayerLoad) {
   }
 }
 
+TEST(Layout, ConfigMayNameTheWeightsThatAreRead) {
+  const FixtureFolder folder("llama");
+  folder.Set(R"("transformers_weights": "model.safetensors", "per_layer_config": {})");
+  EXPECT_LE(ErrorOf(folder), kTolerance);
+  TensorSet(folder).Save(3);
+  folder.Set(R"("transformers_weights": "model.safetensors.index.json")");
+  EXPECT_LE(ErrorOf(folder), kTolerance);
+}
+
 TEST(Layout, DecodersLoadWithoutTheirPrefix) {
   for (const std::string family : {"gpt2", "llama", "qwen2", "qwen3", "gemma2", "gemma3"}) {
     const FixtureFolder folder(family);
