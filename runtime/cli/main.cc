@@ -1,6 +1,7 @@
 // The fusenorm command: its arguments, its help and its exit status. The one file with CLI11.
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <climits>
 #include <csignal>
 #include <cstdio>
@@ -23,6 +24,21 @@ void Info(fusenorm_pool* pool) {
   }
   std::printf("\ntarget:   %s\nthreads:  %zu\n", std::string(TargetName()).c_str(),
               fusenorm_pool_threads(pool));
+}
+
+// Rewrites a count without its leading zeros, which CLI11 would take for octal.
+CLI::Validator DecimalCount() {
+  const auto rewrite = [](std::string& text) -> std::string {
+    int count = 0;
+    const char* end = text.data() + text.size();
+    const std::from_chars_result result = std::from_chars(text.data(), end, count);
+    if (result.ec != std::errc{} || result.ptr != end || count < 0) {
+      return text + " is not a whole number from 0 to " + std::to_string(INT_MAX);
+    }
+    text = std::to_string(count);
+    return "";
+  };
+  return {rewrite, ""};
 }
 
 // A string whose absence differs from "", which an unset shell variable gives.
@@ -84,7 +100,7 @@ void DescribeGenerate(CLI::App* generate, GenerateOptions& options) {
   AddFolder(generate, options.folder);
   generate->add_option("--ids", options.ids, kIdsHelp)->required()->type_name(kIdsType);
   generate->add_option("-n,--tokens", options.tokens, "The most tokens to add; 32 by default")
-      ->check(CLI::Range(0, INT_MAX).description(""));
+      ->transform(DecimalCount());
   generate->footer(
       "Prints the new ids with commas, and tokens/s on standard error. An end-of-sequence id is\n"
       "printed and ends the list.\n\nExample:\n  fusenorm generate gpt2/ --ids 15496,11,995 -n 32");
@@ -98,7 +114,7 @@ int Main(int argc, char** argv) {
   int threads = 0;
   const auto add_threads = [&threads](CLI::App* command) {
     command->add_option("--threads", threads, "Threads to use; 0, the default, means every core")
-        ->check(CLI::Range(0, INT_MAX).description(""));
+        ->transform(DecimalCount());
     return command;
   };
   const auto add_command = [&](const char* name, const char* help) {

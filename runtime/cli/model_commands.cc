@@ -23,6 +23,17 @@ void RequirePositions(const Model& model, size_t tokens, const char* what) {
        what, tokens, model.info().max_positions);
 }
 
+Session SessionToGenerate(const Model& model, fusenorm_pool* pool, size_t context) {
+  RequirePositions(model, context, "--ids and -n need");
+  try {
+    return Session(model, pool, context);
+  } catch (const Error& error) {
+    if (error.status() != FUSENORM_OUT_OF_MEMORY) throw;
+    Fail(FUSENORM_OUT_OF_MEMORY, "out of memory for a context of %zu tokens; try a smaller -n",
+         context);
+  }
+}
+
 void PrintProfile(std::vector<fusenorm_op_time> times, size_t tokens) {
   std::sort(times.begin(), times.end(),
             [](const auto& a, const auto& b) { return a.seconds > b.seconds; });
@@ -80,8 +91,7 @@ void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
   }
   // The last new token is never fed back.
   const size_t context = prompt.size() + std::max(options.tokens - 1, 0);
-  RequirePositions(model, context, "--ids and -n need");
-  Session session(model, pool, context);
+  Session session = SessionToGenerate(model, pool, context);
 
   const Stopwatch watch;
   std::vector<float> logits = session.ForwardLast(prompt);

@@ -13,7 +13,8 @@ Pages::Pages(size_t bytes, Size size, const char* purpose) : bytes_(bytes) {
   constexpr size_t kHugePageBytes = 2 << 20;
   const size_t alignment = size == kHuge && bytes >= kHugePageBytes ? kHugePageBytes : 1;
   const size_t mapped = bytes + alignment - 1;
-  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | (size == kSmall ? MAP_NORESERVE : 0);
+  void* base = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, flags, -1, 0);
   if (base == MAP_FAILED) {
     Fail(FUSENORM_OUT_OF_MEMORY, "out of memory: %zu bytes are needed for %s", bytes, purpose);
   }

@@ -10,7 +10,8 @@ namespace fusenorm {
 
 class Pages {
  public:
-  // Huge pages spare a stream its TLB misses, but become resident 2 MB at a time.
+  // Huge pages spare a stream its TLB misses, but become resident 2 MB at a time. Small ones are
+  // for memory that may stay mostly unused, so they may add up to more than the machine has.
   enum Size { kSmall, kHuge };
 
   Pages() = default;

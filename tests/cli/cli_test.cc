@@ -125,6 +125,13 @@ TEST_F(NormCommand, WritesIntoAPipe) {
   EXPECT_EQ(outcome.out, ReadWholeFile(folder_ / "y.npy"));
 }
 
+TEST_F(NormCommand, StandardOutputKeepsWhatTheShellPutThere) {
+  Succeeds(folder_, "norm x.npy -o y.npy");
+  folder_.Write("log", "old");
+  Succeeds(folder_, "norm x.npy -o /dev/stdout >>log");
+  EXPECT_EQ(ReadWholeFile(folder_ / "log"), "old" + ReadWholeFile(folder_ / "y.npy"));
+}
+
 TEST(RunModelCommand, WritesTransformersOutputWithTheSameBitsEveryWay) {
   for (const std::string family : {"gpt2", "bert", "llama"}) {
     const FixtureFolder folder(family);
@@ -198,6 +205,21 @@ TEST(GenerateCommand, StopsAfterAnEndOfSequenceId) {
   folder.Write("generation_config.json",
                "{\"eos_token_id\": [99, " + std::to_string(*second) + "]}");
   EXPECT_EQ(Succeeds(folder, command), WithCommas({greedy.begin(), second + 1}) + "\n");
+}
+
+TEST(GenerateCommand, CountIsDecimal) {
+  const FixtureFolder folder("gpt2");
+  EXPECT_EQ(Succeeds(folder, "generate . --ids 1 -n 010"),
+            Succeeds(folder, "generate . --ids 1 -n 10"));
+  ExpectFailure(folder, "generate . --ids 1 -n 0x10", "--tokens", 2);
+}
+
+// The whole cache would take 32 GB.
+TEST(GenerateCommand, LimitThatIsNotReachedCostsNoMemory) {
+  const FixtureFolder folder("gemma2.default_head_dim");
+  const std::string first = Succeeds(folder, "generate . --ids 1 -n 1");
+  folder.Set("\"eos_token_id\": " + first);
+  EXPECT_EQ(Succeeds(folder, "generate . --ids 1 -n 16000000"), first);
 }
 
 TEST(GenerateCommand, UsesEveryPositionAndNoMore) {

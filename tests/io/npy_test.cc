@@ -2,10 +2,16 @@
 
 #include "npy.h"
 
+#include <fcntl.h>
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cmath>
+#include <csignal>
+#include <csignal>
 #include <numeric>
 
+#include "file.h"
 #include "file_bytes.h"
 #include "refusal.h"
 #include "scratch_folder.h"
@@ -147,6 +153,30 @@ TEST_F(NpyTest, ReplacingAFileKeepsItsLinksAndMode) {
   EXPECT_TRUE(fs::is_symlink(folder_ / "link.npy"));
   EXPECT_THAT(ReadNpy<float>(target).values, ElementsAre(1, 2));
   EXPECT_EQ(fs::status(target).permissions(), fs::perms::owner_read | fs::perms::owner_write);
+}
+
+TEST_F(NpyTest, DanglingLinkIsFollowedAndALoopIsRefused) {
+  fs::create_symlink("target.npy", folder_ / "link.npy");
+  WriteTwo(folder_ / "link.npy");
+  EXPECT_TRUE(fs::is_symlink(folder_ / "link.npy"));
+  EXPECT_THAT(ReadNpy<float>(folder_ / "target.npy").values, ElementsAre(1, 2));
+  fs::create_symlink("loop.npy", folder_ / "loop.npy");
+  EXPECT_REFUSED(WriteTwo(folder_ / "loop.npy"), "loop.npy: Too many levels");
+}
+
+TEST_F(NpyTest, ProcessKilledWhileWritingLeavesNoFile) {
+  if (Descriptor(open(folder_.path().c_str(), O_WRONLY | O_TMPFILE, 0600)).get() < 0) {
+    GTEST_SKIP() << "this file system has no unnamed files";
+  }
+  const auto write_past_a_limit = [&] {
+    const rlimit no_core{0, 0}, few_bytes{16, 16};
+    setrlimit(RLIMIT_CORE, &no_core);
+    setrlimit(RLIMIT_FSIZE, &few_bytes);
+    std::signal(SIGXFSZ, SIG_DFL);
+    WriteTwo(folder_ / "out.npy");
+  };
+  EXPECT_EXIT(write_past_a_limit(), testing::KilledBySignal(SIGXFSZ), "");
+  EXPECT_EQ(folder_.CountEntries(), 0u);
 }
 
 TEST_F(NpyTest, PathThatCannotBeWrittenIsNamed) {
