@@ -17,3 +17,15 @@ add_custom_command(TARGET fusenorm_python POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:TBB::tbb> ${tbb})
 install(TARGETS fusenorm_python LIBRARY DESTINATION fusenorm COMPONENT python)
 install(FILES ${tbb} DESTINATION fusenorm COMPONENT python)
+
+# oneTBB's licence, Apache-2.0, goes with it: from the fetched source, or else from the system.
+FetchContent_GetProperties(TBB SOURCE_DIR tbb_source)
+find_file(FUSENORM_TBB_LICENSE NAMES LICENSE.txt Apache-2.0 Apache-2.0.txt
+  PATHS ${tbb_source} /usr/share/common-licenses /usr/share/licenses/tbb /usr/share/licenses/spdx
+  NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH DOC "The text of oneTBB's licence, for the wheel")
+if(FUSENORM_TBB_LICENSE)
+  install(FILES ${FUSENORM_TBB_LICENSE} DESTINATION fusenorm RENAME oneTBB-LICENSE.txt
+    COMPONENT python)
+else()
+  message(WARNING "oneTBB's licence was not found. Set FUSENORM_TBB_LICENSE to share this wheel.")
+endif()

@@ -115,6 +115,20 @@ def test_nodes_that_we_cannot_run_stay_built_in(inputs):
     assert session(model).run(None, feed)[0].shape == inputs[0].shape
 
 
+@pytest.mark.parametrize(
+    ("opset", "operator"), [(23, "SimplifiedLayerNormalization"), (14, "LayerNormalization")]
+)
+def test_a_node_whose_x_may_have_another_type_stays_built_in(opset, operator):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]>
+        main (float16[2, 4] x, float[4] w) => (float[2, 4] y) {{
+          a = com.microsoft.Gelu(x)
+          y = {operator}(a, w)
+        }}""")
+    assert rename_norms(model) == []
+    assert session(model).run(None, {"x": noise(2, 4).astype("f2"), "w": noise(4)})[0].any()
+
+
 def test_nodes_within_a_branch_are_renamed():
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 23]>

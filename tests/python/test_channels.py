@@ -131,3 +131,13 @@ def test_scaling_takes_any_finite_spread(extreme):
 def test_scaling_takes_bounds_that_float32_cannot_hold():
     y = fusenorm.min_max_scale(np.float32([[1e6 + 1]]), data_min=1e6 + 0.01, data_max=1e6 + 2.01)
     np.testing.assert_allclose(y, [[0.495]], atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, torch.from_numpy])
+def test_only_values_past_a_given_bound_leave_the_range(kind):
+    x = noise(20, 500, 2)
+    bounds = {"data_min": x.min((0, 2)), "data_max": x.max((0, 2))}
+    for given in (bounds, {"data_min": bounds["data_min"]}, {"data_max": bounds["data_max"]}):
+        assert_same(fusenorm.min_max_scale(kind(x), **given), fusenorm.min_max_scale(kind(x)))
+    beyond = fusenorm.min_max_scale(kind(np.float32([[-2], [8]])), data_min=0, data_max=4)
+    assert beyond.tolist() == [[-0.5], [2]]

@@ -1,5 +1,6 @@
 """Any layout or aliasing gives the bits of dense, separate arrays; good ones are not copied."""
 
+import itertools
 import os
 import signal
 import sys
@@ -210,3 +211,13 @@ def test_a_forked_child_gets_the_same_bits():
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_either_output_may_be_any_input():
+    for out, sum_out in itertools.permutations(range(4), 2):
+        x, residual, gate, _ = arrays = [noise(5, 64, seed=seed) for seed in range(4)]
+        apart = fusenorm.add_rms_norm(x, residual, gate=gate)
+        got = fusenorm.add_rms_norm(
+            x, residual, gate=gate, out=arrays[out], sum_out=arrays[sum_out]
+        )
+        np.testing.assert_array_equal(got, apart)

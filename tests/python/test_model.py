@@ -1,5 +1,6 @@
 """Models and sessions against the fixtures, whose outputs transformers computed in float64."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
+from safetensors.numpy import load_file, save_file
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -68,6 +70,7 @@ def test_threads_share_a_model_and_sessions_outlive_it():
     ("ids", "error", "message"),
     [
         ([], ValueError, "ids has shape"),
+        ([[1, 2], [3]], ValueError, "lengths="),
         ([1.5], TypeError, "ids has dtype float64"),
         ([-1], ValueError, "-1"),
         ([2**32 + 1], ValueError, "4294967297"),
@@ -83,3 +86,18 @@ def test_bad_ids_are_named(ids, error, message):
 def test_a_folder_without_a_model_is_named(tmp_path):
     with pytest.raises(OSError, match=tmp_path.name):
         fusenorm.Model.load(tmp_path)
+
+
+def test_generating_no_tokens_still_appends_the_prompt():
+    session = load("gpt2")[0].session()
+    assert (list(session.generate([1, 2], 0)), session.position) == ([], 2)
+    assert (len(list(session.generate([3], 4))), session.position) == (4, 6)
+
+
+def test_generate_refuses_nan_logits(tmp_path):
+    shutil.copy(FIXTURES / "llama/config.json", tmp_path)
+    weights = load_file(FIXTURES / "llama/model.safetensors")
+    weights["model.norm.weight"][0] = np.nan
+    save_file(weights, tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="NaN"):
+        next(fusenorm.Model.load(tmp_path).session().generate([1, 2], 4))

@@ -195,3 +195,21 @@ def test_a_missing_or_misshapen_residual_is_named():
         fusenorm.add_rms_norm(X, X[0])
     with pytest.raises(ValueError, match="g has shape"):
         fusenorm.weight_norm(X, X[0])
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 1), (1, 4), (2, 2)])
+def test_weight_norm_refuses_a_g_along_another_axis(shape):
+    with pytest.raises(ValueError, match="along axis 0"):
+        fusenorm.weight_norm(noise(4, 4, 3), noise(*shape))
+
+
+@pytest.mark.parametrize("name", ["mean", "inv_std", "y_scales"])
+def test_autograd_hears_of_every_output(name):
+    x, saved, learned = tensor(3, 8), torch.ones(3), torch.ones(3, requires_grad=True)
+    options = {"y_type": "i8"} if name == "y_scales" else {}
+    loss = (saved * learned).sum()
+    fusenorm.layer_norm(x, **{name: saved}, **options)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with pytest.raises(ValueError, match=f"{name} requires grad"):
+        fusenorm.layer_norm(x, **{name: learned}, **options)

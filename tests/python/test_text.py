@@ -10,6 +10,8 @@ import pytest
 import torch
 import transformers
 from fusenorm.text import TextModel
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -90,3 +92,51 @@ def test_a_mistake_gets_a_message_and_no_traceback(arguments, message):
     result = command(*arguments)
     assert (result.returncode, result.stdout) == (1, "")
     assert message in result.stderr and "Traceback" not in result.stderr
+
+
+def folder_with(folder, model, tokenizer, **files):
+    for path in (model / "config.json", model / "model.safetensors", tokenizer / "tokenizer.json"):
+        (folder / path.name).symlink_to(path)
+    write(folder, **files)
+    return TextModel(folder)
+
+
+def write(folder, **files):
+    for name, content in files.items():
+        (folder / f"{name}.json").unlink(missing_ok=True)
+        (folder / f"{name}.json").write_text(json.dumps(content))
+
+
+def test_embed_applies_the_default_prompt_and_the_tokenizers_limit(encoder, tmp_path):
+    model = folder_with(tmp_path, encoder.folder, encoder.folder)
+    expected = model.embed(["query: a cat"])
+    prompts = {"prompts": {"q": "query: "}, "default_prompt_name": "q"}
+    write(tmp_path, config_sentence_transformers=prompts, tokenizer_config={"model_max_length": 6})
+    with pytest.warns(UserWarning, match="cut to 6 tokens"):
+        np.testing.assert_array_equal(model.embed(["a cat sits"]), expected)
+    write(tmp_path, modules=[{"path": ""}])
+    with pytest.raises(OSError, match="needs a type"):
+        model.embed(["a"])
+
+
+def test_generate_stops_at_an_end_token_of_text_config(tmp_path):
+    words = WordLevel({f"w{i}": i for i in range(37)}, "w0")
+    (tmp_path / "words").mkdir()
+    Tokenizer(words).save(str(tmp_path / "words/tokenizer.json"))
+    model = folder_with(tmp_path, FIXTURES / "variants/gemma3.multimodal", tmp_path / "words")
+    assert len(list(model.generate("w3", 4))) == 4
+    config = json.loads((tmp_path / "config.json").read_text())
+    config["text_config"]["eos_token_id"] = next(model.model.session().generate([3], 1))
+    write(tmp_path, config=config)
+    assert list(model.generate("w3", 4)) == []
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(tmp_path, monkeypatch):
+    def download(name, allow_patterns):
+        assert not any("safetensors" in pattern for pattern in allow_patterns)
+        return tmp_path
+
+    write(tmp_path, config={"model_type": "mamba"})
+    monkeypatch.setattr("fusenorm.text.snapshot_download", download)
+    with pytest.raises(NotImplementedError, match="mamba"):
+        TextModel("owner/name")

@@ -16,6 +16,7 @@ from expected import FLOATS, assert_close, assert_same, tensor
 from fusenorm import _native
 from fusenorm.torch._patch import TRANSFORMERS
 from torch import nn
+from torch.nn.utils import parametrize
 
 OPS = torch.ops.fusenorm
 
@@ -221,3 +222,35 @@ fusenorm.layer_norm(x)
 assert set(os.listdir("/proc/self/task")) - before, "torch's team did not grow, so it was not used"
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_results_have_the_originals_strides(dtype):
+    models, x = transformers.models, tensor(2, 5, 8, 16, dtype=dtype)
+    for norm in (
+        nn.LayerNorm,
+        nn.RMSNorm,
+        models.llama.modeling_llama.LlamaRMSNorm,
+        models.gemma3.modeling_gemma3.Gemma3RMSNorm,
+        models.t5.modeling_t5.T5LayerNorm,
+    ):
+        module = randomized(norm(8)).to(dtype)
+        half = x[..., :8]
+        for view in (half, half.transpose(1, 2), half.contiguous().transpose(1, 2), x.mT):
+            ours, theirs = patched(module)(view), module(view)
+            assert ours.stride() == theirs.stride(), norm
+            assert_same(ours.contiguous(), patched(module)(view.contiguous()))
+
+
+@torch.no_grad()
+def test_a_parametrization_added_after_patch_survives_patch_and_unpatch(calls):
+    module, x = patched(randomized(nn.LayerNorm(8))), tensor(3, 8)
+    y = nn.functional.layer_norm(x, (8,), module.weight.tanh(), module.bias)
+    parametrize.register_parametrization(module, "weight", nn.Tanh())
+    fusenorm.torch.patch(module)
+    torch.testing.assert_close(module(x), y)
+    fusenorm.torch.unpatch(module)
+    assert torch.equal(module(x), y) and len(calls) == 1
+    parametrize.remove_parametrizations(module, "weight")
+    assert type(module) is nn.LayerNorm

@@ -19,6 +19,7 @@ from ._arrays import (
     ArrayT,
     empty,
     empty_in_layout,
+    in_kind_of,
     require_array,
     to_numpy,
     tracked,
@@ -181,11 +182,14 @@ def min_max_scale(
     rest = (variance, scale * np.sqrt(variance), low + (mean - least) * scale)
     var, weight, bias = (each.astype(np.float32) for each in rest)
     y = batch_norm(x, mean, var, weight, bias, 0.0)
-    if data_min is None and data_max is None:  # Rounding may pass the high end by an ulp.
-        if isinstance(y, np.ndarray):
-            np.minimum(y, y.dtype.type(high), out=y)
-        else:
-            y.clamp_(max=high)
+    # Rounding may pass the high end by an ulp, which only a value past data_max should.
+    if data_max is not None:
+        inside = to_numpy(x) <= most.reshape(-1, *[1] * (x.ndim - 2))
+        y[in_kind_of(y, inside & (to_numpy(y) > high))] = high
+    elif isinstance(y, np.ndarray):
+        np.minimum(y, y.dtype.type(high), out=y)
+    else:
+        y.clamp_(max=high)
     return y
 
 

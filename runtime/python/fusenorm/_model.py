@@ -161,20 +161,29 @@ class Session:
     ) -> Iterator[int]:
         """Appends `ids`, then yields up to `n` greedy tokens, ending after any that is in `stop`.
 
-        The last one yielded is not yet in the KV cache.
+        Nothing runs until it is iterated. The last token yielded is not yet in the KV cache.
         """
         if not self._info.causal:
             raise ValueError(f"a {self._info.family} model is an encoder, and cannot generate")
-        for _ in range(n):
-            token = int(self.forward(to_numpy(ids), last_only=True).argmax())
+        logits = self.forward(to_numpy(ids), last_only=True)
+        for count in range(1, n + 1):
+            token = int(logits.argmax())
+            if np.isnan(logits[token]):  # argmax prefers NaN to any number.
+                raise ValueError("the model's logits hold NaN; its weights may be damaged")
             yield token
-            if token in stop:
+            if token in stop or count == n:
                 return
-            ids = [token]
+            logits = self.forward([token], last_only=True)
 
 
 def _integers(name: str, values: Any, dtype: Any = np.uintp) -> NDArray[Any]:
-    array = to_numpy(values)
+    try:
+        array = to_numpy(values)
+    except ValueError as error:
+        raise ValueError(
+            f"{name} is ragged; an encoder takes sequences of different lengths laid end to end, "
+            "with lengths=, and a decoder takes them one at a time"
+        ) from error
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} has dtype {array.dtype}; it must be integers")
     for extreme in (array.min(initial=0), array.max(initial=0)):

@@ -166,8 +166,12 @@ def _norm(
         y = writable("out", out)
     elif "y_type" in options or (y := _native.empty_like(x)) is None:
         y = _new_result(x, axis, options.get("y_type"))
-    if options and options.get("moments") is not None:
-        options["moments"] = _as_bytes(options["moments"])
+    if options:
+        if options.get("moments") is not None:
+            options["moments"] = _as_bytes(options["moments"])
+        for name in ("mean", "inv_std", "y_scales"):
+            if name in options:
+                writable(name, options[name])
     _native.norm(kind, x, residual, weight, bias, y, total, None, eps, axis, options)
     if type(y) is _NDARRAY:
         return y

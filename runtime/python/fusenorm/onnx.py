@@ -22,14 +22,16 @@ _Known = dict[str, tuple[int, list[int] | None]]  # Element type and shape; -1 i
 def rename_norms(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Renames norm nodes in place, as LayerNormalization to FusenormLayerNormalization.
 
-    Returns those nodes. It leaves any in double or in mixed types, and any whose scale or bias is
-    broadcast or of unknown shape. Fuse the model's norms first: ONNX Runtime's optimizer makes only
-    its own operators. Load a model of over 2 GB with load_external_data=False.
+    Returns those nodes. It leaves any in double or in types that may be mixed, any whose scale or
+    bias is broadcast or of unknown shape, and those within model.functions. Fuse the model's norms
+    first: ONNX Runtime's optimizer makes only its own operators. Load a model of over 2 GB with
+    load_external_data=False.
     """
     # ONNX Runtime's optimizer uses its domain without importing it, which shape inference refuses.
     _import(model, "com.microsoft")
     inferred = onnx.shape_inference.infer_shapes(model).graph
-    renamed = list(_rename(model.graph, inferred, {}))
+    versions = [each.version for each in model.opset_import if each.domain in ("", "ai.onnx")]
+    renamed = list(_rename(model.graph, inferred, {}, max(versions, default=0)))
     if renamed:
         _import(model, _DOMAIN)
     return renamed
@@ -41,7 +43,7 @@ def _import(model: onnx.ModelProto, domain: str) -> None:
 
 
 def _rename(
-    graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: _Known
+    graph: onnx.GraphProto, inferred: onnx.GraphProto, outer: _Known, opset: int
 ) -> Iterator[onnx.NodeProto]:
     # The optimizer needs shapes, and cannot infer them past a custom operator.
     del graph.value_info[:]
@@ -56,19 +58,24 @@ def _rename(
     for node, twin in zip(graph.node, inferred.node, strict=True):
         for attribute, twin_attribute in zip(node.attribute, twin.attribute, strict=True):
             if attribute.HasField("g"):
-                yield from _rename(attribute.g, twin_attribute.g, known)
-        if (node.domain.removeprefix("ai.onnx"), node.op_type) in _OPERATORS and _fits(node, known):
+                yield from _rename(attribute.g, twin_attribute.g, known, opset)
+        operator = node.domain.removeprefix("ai.onnx"), node.op_type
+        if operator in _OPERATORS and _fits(node, known, opset):
             node.domain, node.op_type = _DOMAIN, "Fusenorm" + node.op_type
             yield node
 
 
-def _fits(node: onnx.NodeProto, known: _Known) -> bool:
+def _fits(node: onnx.NodeProto, known: _Known, opset: int) -> bool:
     types = {known.get(name, (0, None))[0] for name in (*node.input, node.output[0])} - {0}
     integers = {each.name: each.i for each in node.attribute}
     if len(types) != 1 or types.pop() not in _TYPES or integers.get("stash_type", 1) != 1:
         return False
     if node.op_type.startswith("Skip"):
         return True  # Their parameters are one row by definition.
+    # Only the standard LayerNormalization promises that x has the scale's type.
+    same_type = node.op_type == "LayerNormalization" and opset >= 17
+    if not same_type and not known.get(node.input[0], (0, None))[0]:
+        return False
 
     x, *parameters = (known.get(name, (0, None))[1] for name in node.input if name)
     axis = integers.get("axis", -1)

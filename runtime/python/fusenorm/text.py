@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import warnings
@@ -42,7 +43,6 @@ class TextModel:
 
     def generate(self, prompt: str, n: int = 128) -> Iterator[str]:
         """Yields the greedy continuation piece by piece, until an end token or `n` tokens."""
-        settings = self._json("config.json") | self._json("generation_config.json")
         ids = self.tokenizer.encode(prompt).ids
         if not ids:
             raise ValueError("the prompt has no tokens")
@@ -50,7 +50,7 @@ class TextModel:
         if len(ids) > limit:
             raise ValueError(f"the prompt has {len(ids)} tokens; this model takes {limit}")
         n = min(n, limit - len(ids) + 1)
-        stop = np.ravel(settings.get("eos_token_id")).tolist()
+        stop = self._end_ids()
 
         # How a token decodes depends on those before it, the prompt's included.
         stream = DecodeStream(skip_special_tokens=True)
@@ -61,7 +61,7 @@ class TextModel:
                 yield piece
 
     def embed(self, texts: Sequence[str]) -> NDArray[np.float32]:
-        """One row for each text, pooled and scaled as a sentence-transformers folder says.
+        """A row for each text, prompted, pooled and scaled as a sentence-transformers folder says.
 
         Any other encoder gets the mean of its tokens. A text that is too long is cut, with a
         warning.
@@ -71,11 +71,19 @@ class TextModel:
             raise ValueError(f"a {info.family} model is a decoder; embedding needs an encoder")
         if isinstance(texts, str):
             raise TypeError("texts is one string; it must be a list of them")
-        pooling, unit_length = self._pooling()
+        prompt = self._default_prompt()
+        pooling, unit_length = self._pooling(prompted=bool(prompt))
         settings = self._json("sentence_bert_config.json")
-        limit = min(settings.get("max_seq_length") or info.max_positions, info.max_positions)
+        limit = (
+            settings.get("max_seq_length")
+            or self._json("tokenizer_config.json").get("model_max_length")
+            or info.max_positions
+        )
+        limit = int(min(limit, info.max_positions))
         self.tokenizer.enable_truncation(limit)
-        texts = [text.lower() if settings.get("do_lower_case") else text for text in texts]
+        texts = [prompt + text for text in texts]
+        if settings.get("do_lower_case"):
+            texts = [text.lower() for text in texts]
 
         session = self.model.session(limit)
         vectors = np.empty((len(texts), info.hidden), np.float32)
@@ -91,12 +99,34 @@ class TextModel:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
 
-    def _pooling(self) -> tuple[str, bool]:
+    def _end_ids(self) -> list[int]:
+        """As the fusenorm command finds them."""
+        key, settings = "eos_token_id", self._json("generation_config.json")
+        if key not in settings:
+            settings = self._json("config.json")
+            if settings.get(key) is None:
+                settings = settings.get("text_config") or {}
+        return [] if settings.get(key) is None else list(map(int, np.ravel(settings[key])))
+
+    def _default_prompt(self) -> str:
+        file = "config_sentence_transformers.json"
+        settings = self._json(file)
+        name, prompts = settings.get("default_prompt_name"), settings.get("prompts") or {}
+        if name is not None and name not in prompts:
+            raise OSError(f"{self.folder / file}: default_prompt_name {name!r} is not in prompts")
+        return prompts.get(name) or ""
+
+    def _pooling(self, prompted: bool) -> tuple[str, bool]:
         pooling, unit_length = "mean", False
         for module in self._json("modules.json"):
-            kind = module["type"].rpartition(".")[2]
+            if not isinstance(module, dict) or not {"type", "path"} <= module.keys():
+                raise OSError(f"{self.folder / 'modules.json'}: {module} needs a type and a path")
+            kind = str(module["type"]).rpartition(".")[2]
             if kind == "Pooling":
-                pooling = _pooling_mode(self._json(f"{module['path']}/config.json", required=True))
+                config = self._json(os.path.join(module["path"], "config.json"), required=True)
+                if prompted and not config.get("include_prompt", True):
+                    raise NotImplementedError("pooling with include_prompt false is not supported")
+                pooling = _pooling_mode(config)
             elif kind == "Normalize":
                 unit_length = True
             elif kind != "Transformer":
@@ -130,7 +160,16 @@ def _find(name: str) -> Path:
         return Path(name)
     if os.path.exists(name) or name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise FileNotFoundError(f"{name} is not a folder")
-    wanted = ["*config.json", "modules.json", "tokenizer.json", "model*.safetensors*"]
+    settings = ["*config.json", "config_sentence_transformers.json", "modules.json"]
+    folder = _download(name, settings)
+    if not any(folder.glob("model*.safetensors*")):
+        # A model that is not supported is refused before its weights are missed.
+        with contextlib.suppress(OSError):
+            Model.load(folder)
+    return _download(name, [*settings, "tokenizer.json", "model*.safetensors*"])
+
+
+def _download(name: str, wanted: list[str]) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=wanted))
     except Exception as error:  # Its errors, and its HTTP client's, have no common base.

@@ -165,7 +165,8 @@ void Norm(int kind, nb::handle x, nb::handle residual_array, nb::handle weight_a
   ReadOptions(keywords, args, options);
 
   const Operand& residual = in.Like(operands.Read("residual", residual_array));
-  const Operand& gate = in.Like(operands.Read("gate", options.gate));
+  Operand& gate = operands.Read("gate", options.gate);
+  gate.RequireFloat().RequireShape(in.x.shape()).RowsBefore(in.axis);
   const Operand& x_bias =
       operands.Read("x_bias", options.x_bias).RequireFloat().RequireShape(in.row);
   Operand& weight = operands.Read("weight", weight_array);
@@ -175,6 +176,8 @@ void Norm(int kind, nb::handle x, nb::handle residual_array, nb::handle weight_a
   Operand& y = operands.Write("out", out);
   const fusenorm_type y_type = CheckOutput(y, options.y_type, in);
   const Operand& sum = in.Like(operands.Write("sum_out", sum_out));
+  // The kernel writes the sum before it reads the gate.
+  if (gate.is_open() && !(sum.is_open() && gate.MayOverlap(sum))) gate.AllowInPlace();
   const size_t states = in.rows * std::max<size_t>(args.groups, 1);
   const auto floats = [&](const char* name, nb::handle array, size_t count) -> const Operand& {
     return operands.Write(name, array).RequireElement(Element::kF32, "float32").RequireCount(count);
@@ -224,6 +227,10 @@ void NormalizeWeight(nb::handle v, nb::handle g_array, nb::handle out) {
   Operands operands;
   const Rows in(operands, "v", v, 1);
   const Operand& g = operands.Required("g", g_array).RequireFloat().RequireCount(in.rows);
+  if (Count(g.shape()) > 1 && g.shape()[0] != in.x.shape()[0]) {
+    RaiseValueError("g has shape %s; its %zu elements must lie along axis 0",
+                    Describe(g.shape()).c_str(), in.rows);
+  }
   const Operand& w = in.Like(operands.Write("out", out));
   operands.Settle();
   operands.Run([&](fusenorm_pool* pool) {

@@ -4,6 +4,8 @@
  * Each function normalizes along ne[0]. Tensors are F32, F16 or BF16, in any mix. `residual` has
  * the shape of x. `weight` and `bias` are vectors of ne[0], or null. `type` is the result's, and
  * may also be Q8_0 or Q8_K, which ggml_mul_mat takes as its second operand without converting it.
+ * That needs weights in plain CPU buffers: ggml's repacked weights, llama.cpp's default for Q4_0
+ * and Q4_K, take only F32.
  *
  * A function returns null, and adds nothing, where fusenorm_ggml_check gives a reason. */
 

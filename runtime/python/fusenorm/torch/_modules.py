@@ -75,6 +75,12 @@ def _rms_norm(*arguments: Any) -> Tensor:
     return y
 
 
+def _elementwise_rms_norm(x: Tensor, *arguments: Any) -> Tensor:
+    """For originals made of elementwise operators, whose result is laid out like their input."""
+    y = _rms_norm(x, *arguments)
+    return y if x.is_contiguous() else torch.empty_like(x, dtype=y.dtype).copy_(y)
+
+
 class Fused(nn.Module):
     """The base of every swapped module. Parameters are read anew on each call."""
 
@@ -147,7 +153,9 @@ class LlamaNorm(Fused):
         if not (_usable(x, weight) and x.shape[-1:] == weight.shape):
             return super().forward(x)
         dtype = None if x.dtype is weight.dtype else torch.float32
-        return _rms_norm(x, weight, self.variance_epsilon, -1, 0.0, x.dtype in _HALVES, dtype)
+        return _elementwise_rms_norm(
+            x, weight, self.variance_epsilon, -1, 0.0, x.dtype in _HALVES, dtype
+        )
 
 
 class GemmaNorm(Fused):
@@ -159,7 +167,7 @@ class GemmaNorm(Fused):
         weight = self._parameter("weight")
         if not (_usable(x, weight) and x.shape[-1:] == weight.shape):
             return super().forward(x)
-        return _rms_norm(x, weight, self.eps, -1, 1.0)
+        return _elementwise_rms_norm(x, weight, self.eps, -1, 1.0)
 
 
 class T5Norm(Fused):
@@ -172,7 +180,7 @@ class T5Norm(Fused):
         if not (_usable(x, weight) and x.shape[-1:] == weight.shape):
             return super().forward(x)
         if weight.dtype is x.dtype:
-            return _rms_norm(x, weight, eps, -1, 0.0, x.dtype in _HALVES)
+            return _elementwise_rms_norm(x, weight, eps, -1, 0.0, x.dtype in _HALVES)
         if weight.dtype is torch.float32:
-            return _rms_norm(x, weight, eps, -1, 0.0, False, weight.dtype)
-        return weight * _rms_norm(x, None, eps, -1, 0.0, False, weight.dtype)
+            return _elementwise_rms_norm(x, weight, eps, -1, 0.0, False, weight.dtype)
+        return weight * _elementwise_rms_norm(x, None, eps, -1, 0.0, False, weight.dtype)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
+from typing import Any
 
 from torch import nn
 
@@ -72,7 +73,8 @@ def patch(model: nn.Module) -> Report:
         elif "forward" in vars(module):
             report.left[name] = f"{original.__name__}: something else has replaced its forward"
         else:
-            module.__class__ = fused
+            if not isinstance(module, _modules.Fused):
+                module.__class__ = fused
             report.swapped[name] = original.__name__
     return report
 
@@ -81,7 +83,17 @@ def unpatch(model: nn.Module) -> None:
     """Undoes patch, as before torch.jit.script or an export to another runtime."""
     for module in model.modules():
         if isinstance(module, _modules.Fused):
-            module.__class__ = module.original  # type: ignore[assignment]
+            module.__class__ = _unfused_class(type(module))
+
+
+def _unfused_class(swapped: type) -> Any:
+    """Keeps what was derived from a swapped class since, as register_parametrization does."""
+    if not issubclass(swapped, _modules.Fused):
+        return swapped
+    if "original" in vars(swapped):
+        return swapped.original
+    bases = tuple(map(_unfused_class, swapped.__bases__))
+    return type(swapped.__name__.replace("Fused", ""), bases, dict(vars(swapped)))
 
 
 def new_fused(original: type) -> nn.Module:
