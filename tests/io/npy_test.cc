@@ -8,7 +8,6 @@
 #include <algorithm>
 #include <cmath>
 #include <csignal>
-#include <csignal>
 #include <numeric>
 
 #include "file.h"
