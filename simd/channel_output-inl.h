@@ -49,16 +49,24 @@ HWY_INLINE void WriteChannels(const ChannelCall& call, InputElements x, OutputEl
                               size_t count, const Scaled& scaled) {
   const bool silu = call.silu != 0;
   const bool stream = call.stream && reinterpret_cast<uintptr_t>(y.At(0)) % kStreamAlignment == 0;
-  ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
-    Chunk v = x.Load(i, n);
-    v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return scaled(i + k * kLanes, v.v[k]); });
-    if (silu) v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Silu(v.v[k]); });
-    if (stream && n == kChunk) {
-      Prefetch(x.At(i), kPrefetchDistance, kChunk * sizeof(float));
-      return y.Stream(v, i);
-    }
-    y.Store(v, i, n);
-  });
+  const auto write = [&](InputElements from, OutputElements to, bool with_silu,
+                         bool streaming) FUSENORM_LAMBDA {
+    ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
+      Chunk v = from.Load(i, n);
+      v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return scaled(i + k * kLanes, v.v[k]); });
+      if (with_silu) v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Silu(v.v[k]); });
+      if (streaming && n == kChunk) {
+        Prefetch(from.At(i), kPrefetchDistance, kChunk * sizeof(float));
+        return to.Stream(v, i);
+      }
+      to.Store(v, i, n);
+    });
+  };
+  // The usual call gets a copy of the loop in which every branch has folded away.
+  if (x.type() == FUSENORM_F32 && y.type() == FUSENORM_F32 && !silu && !stream) {
+    return write({x.At(0), FUSENORM_F32}, {y.At(0), FUSENORM_F32}, false, false);
+  }
+  write(x, y, silu, stream);
 }
 
 FUSENORM_END_TARGET

@@ -32,7 +32,7 @@ class ChannelNorm {
     panel_sets_ = last ? std::min(sets_per_sample_, simd::kMaxPanelSets) : 1;
     panels_per_sample_ = (sets_per_sample_ + panel_sets_ - 1) / panel_sets_;
     length_ = call.set_samples * call.spatial * (last ? 1 : call.set_channels);
-    grain_ = last ? 512 : 4 * simd::kBlock;
+    grain_ = last ? 1024 : 4 * simd::kBlock;
     pieces_ = std::clamp<size_t>(length_ / grain_, 1, kMaxPieces);
   }
 

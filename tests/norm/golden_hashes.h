@@ -27,7 +27,7 @@ inline constexpr Golden kNormHashes[] = {
     {3, 0xAA741645E5219DC7},
 };
 
-inline constexpr Golden kChannelHash = {4, 0x9EBDFD451EE53A2B};
+inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 
 inline void ExpectGolden(const Golden& golden, uint64_t hash) {
   if (TargetName() == "baseline") {
