@@ -90,7 +90,7 @@ def start_programs(options: argparse.Namespace, stack: ExitStack) -> list[Progra
     if platform.machine() == "x86_64" and programs[-1].version.startswith("glibc"):
         # glibc may misjudge a virtual machine's cache, and never use its streaming stores.
         tunable = "glibc.cpu.x86_non_temporal_threshold=0x100000"
-        start(STREAMING_MEMCPY, "^rows/.*/8192x", GLIBC_TUNABLES=tunable)
+        start(STREAMING_MEMCPY, "^(rows/.*/8192x|scale/)", GLIBC_TUNABLES=tunable)
     return programs
 
 

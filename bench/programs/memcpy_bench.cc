@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstring>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bench_program.h"
@@ -48,7 +49,8 @@ std::string Version() {
 
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
-  return Main(
-      argc, argv,
-      {.version = Version, .enters = IsPlainRowOrImageCase, .ways = Ways, .error = CopyError});
+  const auto enters = [](const Case& spec) {
+    return IsPlainRowOrImageCase(spec) || std::string_view(spec.suite) == "scale";
+  };
+  return Main(argc, argv, {.version = Version, .enters = enters, .ways = Ways, .error = CopyError});
 }
