@@ -45,6 +45,31 @@ TEST(Property, StrideAlignmentAndAliasingLeaveTheBits) {
   });
 }
 
+TEST(Property, NotAskingForStatisticsLeavesTheBits) {
+  ForRandomProblems(16, 300, [](Seeded&, const Problem& problem, const Outputs& with) {
+    ASSERT_TRUE(Solve(problem, {.statistics = false}).y == with.y);
+  });
+}
+
+// Hard rows seldom come four together, and ordinary ones are then finished a vector at a time.
+TEST(Property, OrdinaryRowsFinishedTogetherHaveTheBitsOfEachAlone) {
+  Seeded random(17);
+  for (int i = 0; i < 60; ++i) {
+    const fusenorm_type type = random.FloatType();
+    const size_t cols = 32 + random.Below(200);
+    Problem problem{kKinds[i % 2], cols, Noise(random, type, 19 * cols, random.Pick({0, 1, -30}))};
+    problem.weight = Noise(random, type, cols);
+    if (problem.kind == FUSENORM_LAYER_NORM) problem.bias = Noise(random, type, cols);
+    problem.y_type = type;
+    Bytes alone;
+    for (size_t row = 0; row < problem.rows(); ++row) {
+      const Bytes y = Solve(problem.Rows(row, row + 1)).y;
+      alone.insert(alone.end(), y.begin(), y.end());
+    }
+    ASSERT_TRUE(Solve(problem, {.statistics = false}).y == alone) << problem.Describe();
+  }
+}
+
 TEST(Property, AnyShardingLeavesTheBits) {
   ForRandomProblems(12, 150, [](Seeded& random, const Problem& problem, const Outputs& whole) {
     Placement placement = RandomPlacement(random);
@@ -86,6 +111,7 @@ TEST(Property, DISABLED_ManyMoreResultsMeetTheContract) {
   ForRandomProblems(15, 40'000, [](Seeded& random, const Problem& problem, const Outputs& got) {
     ASSERT_EQ(Violation(problem, got), "");
     ASSERT_TRUE(Solve(problem, RandomPlacement(random)) == got);
+    ASSERT_TRUE(Solve(problem, {.statistics = false}).y == got.y);
   });
   std::printf("worst error so far: %.2f of %g units\n", WorstErrorSeen(), kAllowedUnits);
 }

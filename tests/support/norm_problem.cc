@@ -166,8 +166,10 @@ Outputs Solve(const Problem& problem, const Placement& placement) {
   const PlacedRows& mean = stage.Floats(rows * problem.groups);
   const PlacedRows& inv_std = stage.Floats(rows * problem.groups);
   const PlacedRows& scales = stage.Floats(rows);
-  args.mean = mean.floats();
-  args.inv_std = inv_std.floats();
+  if (placement.statistics) {
+    args.mean = mean.floats();
+    args.inv_std = inv_std.floats();
+  }
   if (problem.y_type == FUSENORM_I8 && problem.y_fixed_scale == 0) args.y_scales = scales.floats();
 
   if (placement.run(args) != FUSENORM_OK) throw std::runtime_error(fusenorm_last_error());
@@ -180,7 +182,7 @@ Outputs Solve(const Problem& problem, const Placement& placement) {
 }
 
 std::vector<float> SolveY(const Problem& problem) {
-  return Decode(problem.y_type, Solve(problem).y);
+  return Decode(problem.y_type, Solve(problem, {.statistics = false}).y);
 }
 
 }  // namespace fusenorm::test

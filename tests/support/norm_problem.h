@@ -53,6 +53,7 @@ enum class Replaces { kNothing, kX, kResidual, kGate };
 struct Placement {
   size_t gap = 0;  // Elements between rows.
   bool at_start = false;
+  bool statistics = true;  // Whether to ask for mean and inv_std, which takes other code.
   // Ignored where the operand is absent, taken, or of another size.
   Replaces y = Replaces::kNothing;
   Replaces sum = Replaces::kNothing;
