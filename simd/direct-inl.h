@@ -52,13 +52,13 @@ class Scratch {
 
 // Widens weight or bias once for many rows, as Parameters describes. An absent one is `absent`.
 template <class T>
-HWY_NOINLINE Spaced<const Prepared<T> > Prepare(const NormCall& call,
-                                                const fusenorm_input& parameter, float absent,
-                                                float offset, Scratch& scratch) {
+HWY_NOINLINE Spaced<const Prepared<T>> Prepare(const NormCall& call,
+                                               const fusenorm_input& parameter, float absent,
+                                               float offset, Scratch& scratch) {
   const size_t width = call.width;
   const size_t step = hwy::RoundUpTo(width, kChunk);
   const size_t groups = call.weight_cols == width ? 1 : call.groups;
-  auto* prepared = scratch.Take<Prepared<T> >(groups * step);
+  auto* prepared = scratch.Take<Prepared<T>>(groups * step);
   if (prepared == nullptr) return {};
   const InputElements source(parameter);
   for (size_t group = 0; group < groups; ++group) {
@@ -92,7 +92,7 @@ HWY_NOINLINE void NormalizeStrip(const NormCall& call, const Strip<T, W>& strip)
 template <class T, class W, bool kStream>
 HWY_INLINE auto ChooseNormalizer(const NormCall& call) {
   const bool add = call.residual.data != nullptr;
-  if constexpr (!std::is_same_v<W, AfterRounding<T> >) {
+  if constexpr (!std::is_same_v<W, AfterRounding<T>>) {
     if (call.kind == FUSENORM_LAYER_NORM) {
       return add ? NormalizeStrip<T, W, true, true, kStream>
                  : NormalizeStrip<T, W, true, false, kStream>;
@@ -152,7 +152,7 @@ HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced
 
   for (size_t row = begin; row < end; row += by_group ? 1 : rows) {
     const auto spaced = [&](const auto& operand) FUSENORM_LAMBDA {
-      using Rows = Spaced<std::remove_pointer_t<decltype(RowOf<T>(operand, row))> >;
+      using Rows = Spaced<std::remove_pointer_t<decltype(RowOf<T>(operand, row))>>;
       if (operand.data == nullptr) return Rows{};
       return Rows{RowOf<T>(operand, row), by_group ? width : operand.stride / sizeof(T)};
     };
@@ -188,7 +188,7 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   if constexpr (sizeof(T) == 2) {
     if (call.round_normalized) {
       if (centred || !usable_as_given) return false;
-      const Spaced<const AfterRounding<T> > weight = {
+      const Spaced<const AfterRounding<T>> weight = {
           static_cast<const AfterRounding<T>*>(call.weight.data), step};
       RunStrips<T>(call, begin, end, weight, weight, scratch);
       return true;
@@ -207,7 +207,7 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   const auto weight = Prepare<T>(call, call.weight, 1.0f, call.weight_offset, scratch);
   const auto bias = centred ? Prepare<T>(call, call.bias, -0.0f, 0.0f, scratch) : weight;
   if (weight.data == nullptr || bias.data == nullptr) return false;
-  RunStrips<T, Prepared<T> >(call, begin, end, weight, bias, scratch);
+  RunStrips<T, Prepared<T>>(call, begin, end, weight, bias, scratch);
   return true;
 }
 

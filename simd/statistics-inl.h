@@ -47,7 +47,7 @@ HWY_INLINE Sums Totals(const LaneSums& d, const LaneSums& d2) {
 #else
 
 inline constexpr hn::Full128<float> d4;
-using Quad = hn::Vec<hn::Full128<float> >;
+using Quad = hn::Vec<hn::Full128<float>>;
 
 template <class V>
 HWY_INLINE Quad HalveToQuad(V v) {

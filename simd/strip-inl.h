@@ -59,8 +59,9 @@ class StripNormalizer {
 
   HWY_INLINE void Run() {
     if constexpr (!kStream && !kAdd && std::is_same_v<T, float>) {
-      if (strip_.rows == 1 && width_ > kBlock / 2 && width_ <= kLongestBlock)
+      if (strip_.rows == 1 && width_ > kBlock / 2 && width_ <= kLongestBlock) {
         return RunOneLongRow();
+      }
     }
     Sinks<T, W> sinks{};
     size_t waiting = 0;  // Rows of the batch before that are still to be written, to `sinks`.
