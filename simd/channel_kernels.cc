@@ -3,9 +3,9 @@
 #include "channels_first-inl.h"
 #include "channels_last-inl.h"
 
-FUSENORM_BEGIN_TARGET
+namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
 
 const ChannelKernels kChannelKernels = {.first = {MeasureChannelsFirst, ApplyChannelsFirst},
                                         .last = {MeasureChannelsLast, ApplyChannelsLast}};
 
-FUSENORM_END_TARGET
+}  // namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE
