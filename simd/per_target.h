@@ -18,9 +18,10 @@
 
 #define FUSENORM_SCALAR (HWY_TARGET == HWY_SCALAR)
 
-#define FUSENORM_BEGIN_TARGET \
-  HWY_BEFORE_NAMESPACE();     \
-  namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
+// The pragmas come last in each: GCC 14 and later can drop what follows one within a macro.
+#define FUSENORM_BEGIN_TARGET                           \
+  namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE { \
+  HWY_BEFORE_NAMESPACE();
 #define FUSENORM_END_TARGET \
   }                         \
   HWY_AFTER_NAMESPACE();
