@@ -36,7 +36,6 @@ add_compile_options(-Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-err
 include(cmake/layers.cmake)
 include(third_party/dependencies.cmake)
 
-add_subdirectory(runtime/base)
 add_subdirectory(simd)
 add_subdirectory(runtime)
 if(FUSENORM_INSTALL)

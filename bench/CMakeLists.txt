@@ -3,16 +3,15 @@
 fusenorm_require(benchmark)
 find_package(OpenMP COMPONENTS CXX)
 
-add_library(bench_harness STATIC harness/answer_check.cc harness/bench_case.cc
-  harness/bench_program.cc harness/contender.cc harness/workload.cc)
-target_include_directories(bench_harness PUBLIC harness)
+add_library(bench_harness STATIC norms/harness/answer_check.cc norms/harness/bench_case.cc
+  norms/harness/bench_program.cc norms/harness/contender.cc norms/harness/workload.cc)
 target_link_libraries(bench_harness
   PUBLIC fusenorm_base
   PRIVATE benchmark::benchmark nlohmann_json::nlohmann_json)
 
-# bench_program(<name> <library>...) builds programs/<name>_bench.cc as bench_<name>.
+# bench_program(<name> <library>...) builds norms/programs/<name>_bench.cc as bench_<name>.
 function(bench_program name)
-  add_executable(bench_${name} programs/${name}_bench.cc)
+  add_executable(bench_${name} norms/programs/${name}_bench.cc)
   target_link_libraries(bench_${name} PRIVATE bench_harness ${ARGN})
 endfunction()
 
@@ -25,7 +24,7 @@ target_compile_definitions(bench_plain_code INTERFACE
 
 bench_program(fusenorm fusenorm_internal)
 bench_program(unfused bench_plain_code fusenorm::kernels)
-target_sources(bench_unfused PRIVATE programs/quantizers.cc)
+target_sources(bench_unfused PRIVATE norms/programs/quantizers.cc)
 bench_program(loops bench_plain_code)
 bench_program(memcpy bench_plain_code)
 

@@ -22,7 +22,7 @@ function(fusenorm_install_library library pc_name)
   install(FILES ${PROJECT_BINARY_DIR}/${pc_name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endfunction()
 
-install(DIRECTORY runtime/include/fusenorm runtime/adapters/include/fusenorm TYPE INCLUDE)
+install(DIRECTORY runtime/include/fusenorm runtime/hosts/ggml/include/fusenorm TYPE INCLUDE)
 fusenorm_install_library(fusenorm_kernels fusenorm-kernels ${FUSENORM_CXX_RUNTIME})
 
 set(needs_tbb OFF)

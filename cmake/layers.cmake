@@ -1,15 +1,17 @@
-# One object library per layer. A layer sees the headers of its own folder and of the layers it
-# USES, so an include that points the wrong way does not compile.
+# One object library for each layer. scripts/check_includes.py holds their includes one way.
 
-# fusenorm_layer(<name> [KERNELS] SOURCES ... USES ...) defines fusenorm_<name>. Its objects go into
+# Includes are written from the project's root, or from the folder of the public headers.
+add_library(fusenorm_base INTERFACE)
+target_include_directories(fusenorm_base INTERFACE
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+
+# fusenorm_layer(<name> [KERNELS] SOURCES ...) defines fusenorm_<name>. Its objects go into
 # libfusenorm and, with KERNELS, into fusenorm::kernels too.
 function(fusenorm_layer name)
-  cmake_parse_arguments(arg "KERNELS" "" "SOURCES;USES" ${ARGN})
+  cmake_parse_arguments(arg "KERNELS" "" "SOURCES" ${ARGN})
   set(layer fusenorm_${name})
   add_library(${layer} OBJECT ${arg_SOURCES})
-  target_include_directories(${layer} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-  list(TRANSFORM arg_USES PREPEND fusenorm_)
-  target_link_libraries(${layer} PUBLIC fusenorm_base ${arg_USES})
+  target_link_libraries(${layer} PUBLIC fusenorm_base)
   set_property(GLOBAL APPEND PROPERTY FUSENORM_ALL_LAYERS ${layer})
   if(arg_KERNELS)
     set_property(GLOBAL APPEND PROPERTY FUSENORM_KERNEL_LAYERS ${layer})

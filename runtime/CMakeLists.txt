@@ -1,11 +1,20 @@
-add_subdirectory(parallel)
-add_subdirectory(ops)
+fusenorm_layer(parallel KERNELS SOURCES parallel/host_pool.cc)
+
+fusenorm_layer(norm_ops KERNELS SOURCES
+  ops/channel_checks.cc ops/channel_norm.cc ops/norm.cc ops/norm_checks.cc ops/operands.cc)
+# Pairing two counters in a vector stalls on the stores before it, which a one-row call notices.
+set_source_files_properties(ops/norm_checks.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+
+fusenorm_layer(norm_api KERNELS SOURCES api/library_api.cc api/norm_api.cc api/pool_api.cc)
+set_source_files_properties(api/library_api.cc PROPERTIES
+  COMPILE_DEFINITIONS FUSENORM_VERSION="${PROJECT_VERSION}")
+
 if(NOT FUSENORM_KERNELS_ONLY)
-  add_subdirectory(graph)
-  add_subdirectory(io)
-  add_subdirectory(models)
+  fusenorm_layer(tbb_pool SOURCES parallel/tbb_pool.cc)
+  target_link_libraries(fusenorm_tbb_pool PRIVATE TBB::tbb)
+  add_subdirectory(executor)
+  fusenorm_layer(model_api SOURCES api/model_api.cc api/tbb_pool_api.cc)
 endif()
-add_subdirectory(api)
 
 # What a static library of C++ needs when a C compiler links it.
 set(FUSENORM_CXX_RUNTIME ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
@@ -17,7 +26,7 @@ function(fusenorm_product library layers)
   set_target_properties(${library} PROPERTIES LINKER_LANGUAGE CXX)
   target_include_directories(${library} PUBLIC
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
-    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/adapters/include>)
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/hosts/ggml/include>)
   get_target_property(type ${library} TYPE)
   if(type STREQUAL STATIC_LIBRARY)
     foreach(runtime IN LISTS FUSENORM_CXX_RUNTIME)
@@ -36,7 +45,7 @@ add_library(fusenorm::kernels ALIAS fusenorm_kernels)
 fusenorm_product(fusenorm_kernels KERNEL)
 set_target_properties(fusenorm_kernels PROPERTIES EXPORT_NAME kernels)
 if(FUSENORM_BUILD_ONNXRUNTIME)
-  add_subdirectory(adapters/onnxruntime)
+  add_subdirectory(hosts/onnxruntime)
 endif()
 if(FUSENORM_KERNELS_ONLY)
   return()
@@ -49,15 +58,12 @@ target_link_libraries(fusenorm PRIVATE TBB::tbb Threads::Threads)
 set_target_properties(fusenorm PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 if(FUSENORM_BUILD_PYTHON)
-  add_subdirectory(python)
+  add_subdirectory(hosts/python)
 endif()
 
 # Every layer with its headers, for the tests and tools that reach below the public API.
-get_property(layers GLOBAL PROPERTY FUSENORM_ALL_LAYERS)
 add_library(fusenorm_internal STATIC EXCLUDE_FROM_ALL)
 fusenorm_product(fusenorm_internal ALL)
-target_link_libraries(fusenorm_internal INTERFACE ${layers} TBB::tbb Threads::Threads)
+target_link_libraries(fusenorm_internal INTERFACE fusenorm_base TBB::tbb Threads::Threads)
 
-if(FUSENORM_BUILD_CLI)
-  add_subdirectory(cli)
-endif()
+add_subdirectory(hosts/cli)

@@ -28,7 +28,7 @@ build_for_host() {
   cmake --build "$HOSTS_BUILD" --target "$target" >&2
 }
 
-# Each of these installs its host, and builds TARGET into HOSTS_BUILD/tests/adapters.
+# Each of these installs its host, and builds TARGET into HOSTS_BUILD/tests/runtime/hosts.
 build_for_ggml() {
   need_ggml
   build_for_host "$1" -DGGML_INCLUDE="$GGML_INCLUDE" -DGGML_LIB="$GGML_LIB"
@@ -44,7 +44,7 @@ build_for_onnxruntime() {
   need_python onnx huggingface_hub sympy
   build_for_host fusenorm_onnxruntime -DFUSENORM_BUILD_ONNXRUNTIME=ON \
     -DONNXRUNTIME_INCLUDE_DIR="$ONNXRUNTIME_INCLUDE"
-  export FUSENORM_ONNXRUNTIME=$HOSTS_BUILD/runtime/adapters/onnxruntime/libfusenorm_onnxruntime.so
+  export FUSENORM_ONNXRUNTIME=$HOSTS_BUILD/runtime/hosts/onnxruntime/libfusenorm_onnxruntime.so
 }
 
 # run_ranks COUNT PROGRAM: on this machine, over shared memory, also as root in a container.

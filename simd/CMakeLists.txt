@@ -27,15 +27,15 @@ function(fusenorm_kernel_layers name)
   endforeach()
 endfunction()
 
-fusenorm_layer(simd KERNELS SOURCES target.cc)
+fusenorm_layer(simd KERNELS SOURCES dispatch/target.cc)
 fusenorm_kernel_layers(norm_kernels KERNELS SOURCES
-  norm_kernels.cc direct_f32.cc direct_bf16.cc direct_f16.cc tiled_norm.cc quantize.cc
-  channel_kernels.cc)
+  norm/rows.cc norm/direct/f32.cc norm/direct/bf16.cc norm/direct/f16.cc norm/general/pipeline.cc
+  quant/quantize.cc channel/channels.cc)
 
 if(NOT FUSENORM_KERNELS_ONLY)
   fusenorm_kernel_layers(executor_kernels
-    SOURCES attention_kernels.cc matmul_kernels.cc pointwise_kernels.cc)
+    SOURCES attention/attention.cc matmul/matmul.cc pointwise/pointwise.cc)
   # The tile's loop loses 3% when it straddles more cache lines than it needs.
-  set_source_files_properties(attention_kernels.cc matmul_kernels.cc PROPERTIES
+  set_source_files_properties(attention/attention.cc matmul/matmul.cc PROPERTIES
     COMPILE_OPTIONS -falign-loops=64)
 endif()

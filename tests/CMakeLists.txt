@@ -1,7 +1,6 @@
 fusenorm_require(GTest)
 
 add_library(fusenorm_test_support OBJECT support/test_main.cc)
-target_include_directories(fusenorm_test_support PUBLIC support)
 target_link_libraries(fusenorm_test_support PUBLIC fusenorm_base GTest::gtest GTest::gmock)
 
 # fusenorm_test(<name> [EACH_TARGET] SOURCES ...) builds <name>_test. With EACH_TARGET, CTest runs it
@@ -24,32 +23,29 @@ function(fusenorm_test name)
   endforeach()
 endfunction()
 
-fusenorm_test(io SOURCES io/checkpoint_test.cc io/config_test.cc io/npy_test.cc)
-set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-fusenorm_test(checkpoints EACH_TARGET
-  SOURCES checkpoints/loading_test.cc checkpoints/refusal_test.cc)
-target_compile_definitions(checkpoints_test PRIVATE ${fixtures})
-if(TARGET fusenorm_cli)
-  fusenorm_test(cli SOURCES cli/cli_test.cc)
-  add_dependencies(cli_test fusenorm_cli)
-  list(JOIN CMAKE_CROSSCOMPILING_EMULATOR " " emulator)
-  target_compile_definitions(cli_test PRIVATE ${fixtures}
-    FUSENORM_COMMAND="$<TARGET_FILE:fusenorm_cli>" FUSENORM_EMULATOR="${emulator}")
-endif()
+add_library(fusenorm_norm_reference STATIC support/matrix.cc support/norm_problem.cc
+  support/random_problem.cc support/norm_reference.cc support/channel_problem.cc)
+target_link_libraries(fusenorm_norm_reference PUBLIC fusenorm_internal)
+target_compile_options(fusenorm_norm_reference PRIVATE -O2)
 
-add_subdirectory(executor)
+# norm_test is what the emulated targets run, so it holds nothing large and no threads.
+fusenorm_test(norm EACH_TARGET SOURCES
+  simd/norm/hard_rows_test.cc simd/norm/property_test.cc simd/vec/conversion_test.cc
+  simd/norm/fusion_test.cc simd/norm/streaming_test.cc simd/channel/channel_norm_test.cc
+  runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc)
+fusenorm_test(large_input SOURCES simd/norm/large_input_test.cc)
+fusenorm_test(pool SOURCES runtime/parallel/pool_test.cc)
+add_executable(error_table simd/norm/error_table.cc)
+foreach(program norm_test large_input_test pool_test error_table)
+  target_link_libraries(${program} PRIVATE fusenorm_norm_reference)
+endforeach()
+
+set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+add_subdirectory(runtime/executor)
+add_subdirectory(runtime/hosts)
+add_subdirectory(bench)
 
 option(FUSENORM_BUILD_FUZZERS "Build the libFuzzer targets; needs clang" OFF)
 if(FUSENORM_BUILD_FUZZERS)
   add_subdirectory(fuzz)
 endif()
-
-add_library(fusenorm_norm_reference STATIC support/matrix.cc support/norm_problem.cc
-  support/random_problem.cc support/norm_reference.cc support/channel_problem.cc)
-target_include_directories(fusenorm_norm_reference PUBLIC support)
-target_link_libraries(fusenorm_norm_reference PUBLIC fusenorm_internal)
-target_compile_options(fusenorm_norm_reference PRIVATE -O2)
-add_subdirectory(norm)
-add_subdirectory(parallel)
-add_subdirectory(adapters)
-add_subdirectory(bench)

@@ -4,8 +4,8 @@
 #include <cstdio>
 #include <thread>
 
-#include "ggml_llama.h"
-#include "host_timing.h"
+#include "bench/hosts/host_timing.h"
+#include "tests/runtime/hosts/ggml/ggml_llama.h"
 
 namespace {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstdio>
 
+#include "bench/hosts/host_timing.h"
 #include "fusenorm/fusenorm.hpp"
-#include "host_timing.h"
 
 int main(int argc, char** argv) try {
   MPI_Init(&argc, &argv);

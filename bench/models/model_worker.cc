@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "fusenorm/model.hpp"
-#include "npy.h"
+#include "runtime/hosts/cli/npy.h"
 
 namespace fusenorm {
 namespace {

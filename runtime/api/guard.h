@@ -1,12 +1,12 @@
 // The edge of the C ABI: exceptions become statuses, and sized structs become current ones.
 
-#ifndef FUSENORM_API_GUARD_H_
-#define FUSENORM_API_GUARD_H_
+#ifndef FUSENORM_RUNTIME_API_GUARD_H_
+#define FUSENORM_RUNTIME_API_GUARD_H_
 
 #include <cstring>
 
-#include "failure.h"
 #include "fusenorm/fusenorm.h"
+#include "simd/base/failure.h"
 
 namespace fusenorm {
 
@@ -48,4 +48,4 @@ Struct ReadSized(const Struct* from, const char* name) {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_API_GUARD_H_
+#endif  // FUSENORM_RUNTIME_API_GUARD_H_

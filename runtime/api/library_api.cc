@@ -4,8 +4,8 @@
 #include <exception>
 #include <new>
 
-#include "guard.h"
-#include "target.h"
+#include "runtime/api/guard.h"
+#include "simd/dispatch/target.h"
 
 namespace fusenorm {
 namespace {

@@ -4,11 +4,11 @@
 #include <memory>
 #include <vector>
 
-#include "float_mode.h"
 #include "fusenorm/model.h"
-#include "guard.h"
-#include "model_session.h"
-#include "transformer.h"
+#include "runtime/api/guard.h"
+#include "runtime/executor/models/model_session.h"
+#include "runtime/executor/models/transformer.h"
+#include "runtime/parallel/float_mode.h"
 
 struct fusenorm_model {
   std::shared_ptr<const fusenorm::Transformer> transformer;

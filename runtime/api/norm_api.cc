@@ -1,8 +1,8 @@
 // C entry points for the norms.
 
-#include "channel_norm_op.h"
-#include "guard.h"
-#include "norm_op.h"
+#include "runtime/api/guard.h"
+#include "runtime/ops/channel_norm.h"
+#include "runtime/ops/norm.h"
 
 using fusenorm::Guard;
 using fusenorm::ReadSized;

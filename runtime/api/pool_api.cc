@@ -1,7 +1,7 @@
 // C entry points for pools, apart from the one that needs oneTBB.
 
-#include "guard.h"
-#include "pool.h"
+#include "runtime/api/guard.h"
+#include "runtime/parallel/pool.h"
 
 fusenorm_status fusenorm_pool_wrap(fusenorm_parallel_for parallel_for, void* host, size_t threads,
                                    fusenorm_pool** pool) {

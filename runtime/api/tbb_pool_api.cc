@@ -1,7 +1,7 @@
 // The C entry point that needs oneTBB, kept out of fusenorm::kernels.
 
-#include "guard.h"
-#include "pool.h"
+#include "runtime/api/guard.h"
+#include "runtime/parallel/pool.h"
 
 fusenorm_status fusenorm_pool_create(size_t threads, fusenorm_pool** pool) {
   return fusenorm::Guard([&] {

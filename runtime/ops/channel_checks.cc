@@ -1,6 +1,6 @@
-#include "channel_checks.h"
+#include "runtime/ops/channel_checks.h"
 
-#include "operands.h"
+#include "runtime/ops/operands.h"
 
 namespace fusenorm {
 namespace {

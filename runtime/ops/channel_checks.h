@@ -1,9 +1,9 @@
 // Checks a channel norm's arguments, and works out its sets for the kernel.
 
-#ifndef FUSENORM_OPS_CHANNEL_CHECKS_H_
-#define FUSENORM_OPS_CHANNEL_CHECKS_H_
+#ifndef FUSENORM_RUNTIME_OPS_CHANNEL_CHECKS_H_
+#define FUSENORM_RUNTIME_OPS_CHANNEL_CHECKS_H_
 
-#include "channel_kernels.h"
+#include "simd/channel/channels.h"
 
 namespace fusenorm {
 
@@ -12,4 +12,4 @@ bool ResolveChannelCall(simd::ChannelCall& call);
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_OPS_CHANNEL_CHECKS_H_
+#endif  // FUSENORM_RUNTIME_OPS_CHANNEL_CHECKS_H_

@@ -1,9 +1,9 @@
-#include "norm_checks.h"
+#include "runtime/ops/norm_checks.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "operands.h"
+#include "runtime/ops/operands.h"
 
 namespace fusenorm {
 namespace {

@@ -1,9 +1,9 @@
 // Checks a norm call's arguments, and resolves their defaults for the kernel.
 
-#ifndef FUSENORM_OPS_NORM_CHECKS_H_
-#define FUSENORM_OPS_NORM_CHECKS_H_
+#ifndef FUSENORM_RUNTIME_OPS_NORM_CHECKS_H_
+#define FUSENORM_RUNTIME_OPS_NORM_CHECKS_H_
 
-#include "norm_kernels.h"
+#include "simd/norm/rows.h"
 
 namespace fusenorm {
 
@@ -12,4 +12,4 @@ bool ResolveNormCall(simd::NormCall& call);
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_OPS_NORM_CHECKS_H_
+#endif  // FUSENORM_RUNTIME_OPS_NORM_CHECKS_H_

@@ -1,4 +1,4 @@
-#include "operands.h"
+#include "runtime/ops/operands.h"
 
 #include <unistd.h>
 

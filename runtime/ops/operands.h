@@ -1,14 +1,14 @@
 // Checks operands at the front door: types, alignment, strides, sizes and overlap.
 
-#ifndef FUSENORM_OPS_OPERANDS_H_
-#define FUSENORM_OPS_OPERANDS_H_
+#ifndef FUSENORM_RUNTIME_OPS_OPERANDS_H_
+#define FUSENORM_RUNTIME_OPS_OPERANDS_H_
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
-#include "elements.h"
-#include "failure.h"
+#include "simd/base/elements.h"
+#include "simd/base/failure.h"
 
 namespace fusenorm {
 
@@ -132,4 +132,4 @@ class Operands {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_OPS_OPERANDS_H_
+#endif  // FUSENORM_RUNTIME_OPS_OPERANDS_H_

@@ -1,7 +1,7 @@
 // Runs a scope in IEEE's default floating-point mode, whatever the thread's own mode is.
 
-#ifndef FUSENORM_PARALLEL_FLOAT_MODE_H_
-#define FUSENORM_PARALLEL_FLOAT_MODE_H_
+#ifndef FUSENORM_RUNTIME_PARALLEL_FLOAT_MODE_H_
+#define FUSENORM_RUNTIME_PARALLEL_FLOAT_MODE_H_
 
 #include <cfenv>
 #include <cstdint>
@@ -56,4 +56,4 @@ class DefaultFloatMode {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_PARALLEL_FLOAT_MODE_H_
+#endif  // FUSENORM_RUNTIME_PARALLEL_FLOAT_MODE_H_

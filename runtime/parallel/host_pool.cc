@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "pool.h"
+#include "runtime/parallel/pool.h"
 
 namespace fusenorm {
 namespace {

@@ -1,7 +1,7 @@
 // Where a caller posts one job, and from where it and any helpers take the job's tasks.
 
-#ifndef FUSENORM_PARALLEL_JOB_SLOT_H_
-#define FUSENORM_PARALLEL_JOB_SLOT_H_
+#ifndef FUSENORM_RUNTIME_PARALLEL_JOB_SLOT_H_
+#define FUSENORM_RUNTIME_PARALLEL_JOB_SLOT_H_
 
 #include <algorithm>
 #include <atomic>
@@ -10,8 +10,8 @@
 #include <memory>
 #include <thread>
 
-#include "pool.h"
-#include "shard.h"
+#include "runtime/parallel/pool.h"
+#include "runtime/parallel/shard.h"
 
 namespace fusenorm {
 
@@ -118,4 +118,4 @@ class JobSlot {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_PARALLEL_JOB_SLOT_H_
+#endif  // FUSENORM_RUNTIME_PARALLEL_JOB_SLOT_H_

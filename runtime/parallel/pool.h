@@ -1,7 +1,7 @@
 // The interface that ops see of a thread pool, ours or a host's.
 
-#ifndef FUSENORM_PARALLEL_POOL_H_
-#define FUSENORM_PARALLEL_POOL_H_
+#ifndef FUSENORM_RUNTIME_PARALLEL_POOL_H_
+#define FUSENORM_RUNTIME_PARALLEL_POOL_H_
 
 #include <cstddef>
 #include <memory>
@@ -41,4 +41,4 @@ std::unique_ptr<Pool> MakeTbbPool(size_t threads);
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_PARALLEL_POOL_H_
+#endif  // FUSENORM_RUNTIME_PARALLEL_POOL_H_

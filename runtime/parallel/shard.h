@@ -1,13 +1,13 @@
 // Splits work into shards and runs them on a pool, each in the default floating-point mode.
 
-#ifndef FUSENORM_PARALLEL_SHARD_H_
-#define FUSENORM_PARALLEL_SHARD_H_
+#ifndef FUSENORM_RUNTIME_PARALLEL_SHARD_H_
+#define FUSENORM_RUNTIME_PARALLEL_SHARD_H_
 
 #include <algorithm>
 #include <cstddef>
 
-#include "float_mode.h"
-#include "pool.h"
+#include "runtime/parallel/float_mode.h"
+#include "runtime/parallel/pool.h"
 
 namespace fusenorm {
 
@@ -59,4 +59,4 @@ void ForEachRange(Pool* pool, size_t units, size_t nanos, Body body) {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_PARALLEL_SHARD_H_
+#endif  // FUSENORM_RUNTIME_PARALLEL_SHARD_H_

@@ -16,8 +16,8 @@
 #include <memory>
 #include <vector>
 
-#include "job_slot.h"
-#include "pool.h"
+#include "runtime/parallel/job_slot.h"
+#include "runtime/parallel/pool.h"
 
 namespace fusenorm {
 namespace {

@@ -1,12 +1,12 @@
 // The benchmark's check of answers must be able to fail, in every kind of case.
 
-#include "answer_check.h"
+#include "bench/norms/harness/answer_check.h"
 
 #include <gtest/gtest.h>
 
-#include "bench_case.h"
+#include "bench/norms/harness/bench_case.h"
+#include "bench/norms/harness/workload.h"
 #include "fusenorm/fusenorm.h"
-#include "workload.h"
 
 namespace fusenorm::bench {
 namespace {

@@ -102,7 +102,7 @@ def test_sample_works_as_written(samples, tmp_path):
         "-Wno-unused",
         "-Wno-uninitialized",
     ]
-    compiler += [f"-I{ROOT}/runtime/include", f"-I{ROOT}/runtime/adapters/include", source]
+    compiler += [f"-I{ROOT}/runtime/include", f"-I{ROOT}/runtime/hosts/ggml/include", source]
     if "main(" not in sample.code:
         source.write_text(as_translation_unit(sample))
         run(tmp_path, *compiler, "-fsyntax-only")

@@ -1,9 +1,9 @@
 // Fuzzes the JSON reader: as config.json through every getter, and as an index of shards.
 
-#include "checkpoint.h"
-#include "config.h"
-#include "file_bytes.h"
-#include "fuzz_support.h"
+#include "runtime/executor/formats/checkpoint.h"
+#include "runtime/executor/formats/config.h"
+#include "tests/fuzz/fuzz_support.h"
+#include "tests/support/file_bytes.h"
 
 namespace fusenorm {
 namespace {

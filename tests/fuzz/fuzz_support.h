@@ -1,15 +1,15 @@
 // What every fuzz target holds a reader to: it succeeds, or throws Failure with a one-line message.
 
-#ifndef FUSENORM_TESTS_FUZZ_SUPPORT_H_
-#define FUSENORM_TESTS_FUZZ_SUPPORT_H_
+#ifndef FUSENORM_TESTS_FUZZ_FUZZ_SUPPORT_H_
+#define FUSENORM_TESTS_FUZZ_FUZZ_SUPPORT_H_
 
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <string_view>
 
-#include "failure.h"
-#include "scratch_folder.h"
+#include "simd/base/failure.h"
+#include "tests/support/scratch_folder.h"
 
 namespace fusenorm {
 
@@ -40,4 +40,4 @@ void SucceedsOrExplains(Read read) {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_TESTS_FUZZ_SUPPORT_H_
+#endif  // FUSENORM_TESTS_FUZZ_FUZZ_SUPPORT_H_

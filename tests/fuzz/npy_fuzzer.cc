@@ -1,9 +1,9 @@
 // Fuzzes the .npy reader, and checks that what it accepts survives being written and read again.
 
-#include "file.h"
-#include "file_bytes.h"
-#include "fuzz_support.h"
-#include "npy.h"
+#include "runtime/executor/formats/file.h"
+#include "runtime/hosts/cli/npy.h"
+#include "tests/fuzz/fuzz_support.h"
+#include "tests/support/file_bytes.h"
 
 namespace fusenorm {
 namespace {

@@ -1,8 +1,8 @@
 // Fuzzes the safetensors reader, and reads every tensor of a file that it accepts.
 
-#include "checkpoint.h"
-#include "file_bytes.h"
-#include "fuzz_support.h"
+#include "runtime/executor/formats/checkpoint.h"
+#include "tests/fuzz/fuzz_support.h"
+#include "tests/support/file_bytes.h"
 
 namespace fusenorm {
 namespace {

@@ -1,4 +1,4 @@
-#include "channel_problem.h"
+#include "tests/support/channel_problem.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <list>
 #include <stdexcept>
 
-#include "norm_reference.h"
+#include "tests/support/norm_reference.h"
 
 namespace fusenorm::test {
 namespace {

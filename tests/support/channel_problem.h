@@ -6,7 +6,7 @@
 #include <functional>
 #include <string>
 
-#include "norm_problem.h"
+#include "tests/support/norm_problem.h"
 
 namespace fusenorm::test {
 

@@ -1,7 +1,7 @@
 // The bytes of safetensors and .npy files, put together by hand from the formats' descriptions.
 
-#ifndef FUSENORM_TESTS_FILE_BYTES_H_
-#define FUSENORM_TESTS_FILE_BYTES_H_
+#ifndef FUSENORM_TESTS_SUPPORT_FILE_BYTES_H_
+#define FUSENORM_TESTS_SUPPORT_FILE_BYTES_H_
 
 #include <cstdint>
 #include <string>
@@ -36,4 +36,4 @@ inline std::string NpyDict(const std::string& descr, const std::string& shape,
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_TESTS_FILE_BYTES_H_
+#endif  // FUSENORM_TESTS_SUPPORT_FILE_BYTES_H_

@@ -1,7 +1,7 @@
 // A copy of a checkpoint from tests/fixtures that a test may edit.
 
-#ifndef FUSENORM_TESTS_FIXTURE_FOLDER_H_
-#define FUSENORM_TESTS_FIXTURE_FOLDER_H_
+#ifndef FUSENORM_TESTS_SUPPORT_FIXTURE_FOLDER_H_
+#define FUSENORM_TESTS_SUPPORT_FIXTURE_FOLDER_H_
 
 #include <algorithm>
 #include <cmath>
@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "npy.h"
-#include "scratch_folder.h"
+#include "runtime/hosts/cli/npy.h"
+#include "tests/support/scratch_folder.h"
 
 namespace fusenorm {
 
@@ -60,4 +60,4 @@ inline double ErrorAgainstExpected(const std::string& folder, const std::vector<
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_TESTS_FIXTURE_FOLDER_H_
+#endif  // FUSENORM_TESTS_SUPPORT_FIXTURE_FOLDER_H_

@@ -1,4 +1,4 @@
-#include "matrix.h"
+#include "tests/support/matrix.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,4 +1,4 @@
-#include "norm_problem.h"
+#include "tests/support/norm_problem.h"
 
 #include <algorithm>
 #include <cstring>

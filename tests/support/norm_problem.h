@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "guarded_buffer.h"
-#include "matrix.h"
+#include "tests/support/guarded_buffer.h"
+#include "tests/support/matrix.h"
 
 namespace fusenorm::test {
 

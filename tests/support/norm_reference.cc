@@ -1,4 +1,4 @@
-#include "norm_reference.h"
+#include "tests/support/norm_reference.h"
 
 #include <algorithm>
 #include <cmath>

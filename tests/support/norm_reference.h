@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "norm_problem.h"
+#include "tests/support/norm_problem.h"
 
 namespace fusenorm::test {
 

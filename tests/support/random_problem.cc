@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "norm_problem.h"
+#include "tests/support/norm_problem.h"
 
 namespace fusenorm::test {
 namespace {

@@ -1,7 +1,7 @@
 // Captures the message with which a call is refused.
 
-#ifndef FUSENORM_TESTS_REFUSAL_H_
-#define FUSENORM_TESTS_REFUSAL_H_
+#ifndef FUSENORM_TESTS_SUPPORT_REFUSAL_H_
+#define FUSENORM_TESTS_SUPPORT_REFUSAL_H_
 
 #include <gmock/gmock.h>
 
@@ -26,4 +26,4 @@ inline std::string RefusalOf(const std::function<void()>& call) {
 #define EXPECT_REFUSED(statement, fragment) \
   EXPECT_THAT(::fusenorm::RefusalOf([&] { (void)(statement); }), ::testing::HasSubstr(fragment))
 
-#endif  // FUSENORM_TESTS_REFUSAL_H_
+#endif  // FUSENORM_TESTS_SUPPORT_REFUSAL_H_

@@ -1,7 +1,7 @@
 // A temporary folder that is removed with everything in it.
 
-#ifndef FUSENORM_TESTS_SCRATCH_FOLDER_H_
-#define FUSENORM_TESTS_SCRATCH_FOLDER_H_
+#ifndef FUSENORM_TESTS_SUPPORT_SCRATCH_FOLDER_H_
+#define FUSENORM_TESTS_SUPPORT_SCRATCH_FOLDER_H_
 
 #include <unistd.h>
 
@@ -55,4 +55,4 @@ class ScratchFolder {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_TESTS_SCRATCH_FOLDER_H_
+#endif  // FUSENORM_TESTS_SUPPORT_SCRATCH_FOLDER_H_

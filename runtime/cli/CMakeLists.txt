@@ -1,9 +1,0 @@
-fusenorm_require(CLI11)
-
-add_executable(fusenorm_cli demo_command.cc main.cc model_commands.cc norm_command.cc token_ids.cc)
-# A shared libfusenorm exports the C ABI alone, so the command has its own copy of the file readers.
-target_link_libraries(fusenorm_cli PRIVATE fusenorm_io fusenorm CLI11::CLI11)
-set_target_properties(fusenorm_cli PROPERTIES
-  OUTPUT_NAME fusenorm RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Parsing arguments takes no time, and optimizing CLI11 would be the longest step of the build.
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O1)

@@ -1,0 +1,62 @@
+#include "runtime/executor/models/transformer.h"
+
+#include <string_view>
+
+#include "runtime/executor/graph/fusion.h"
+#include "runtime/executor/models/families/families.h"
+#include "runtime/executor/models/settings.h"
+
+namespace fusenorm {
+namespace {
+
+struct Family {
+  std::string_view model_type;
+  void (*build)(const io::Config& config, TensorReader& tensors, Transformer& model);
+};
+
+constexpr Family kFamilies[] = {
+    {"gpt2", BuildGpt2},
+    {"bert", BuildBert},
+    {"llama", BuildLlama},
+    {"qwen2", BuildQwen2},
+    {"qwen3", BuildQwen3},
+    {"gemma2", BuildGemma2},
+    {"gemma3_text", BuildGemma3Text},
+    {"gemma3", BuildGemma3},
+};
+
+const Family& FamilyOf(const io::Config& config) {
+  const std::string model_type = config.String("model_type");
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return family;
+    known.append(known.empty() ? "" : ", ").append(family.model_type);
+  }
+  Refuse(config, "model_type", "one of " + known);
+}
+
+}  // namespace
+
+void Transformer::Finish(const fusenorm_model_options& options, Pool* pool) {
+  if (options.no_fuse == 0) FuseAddAndNorm(graph);
+  graph_text = graph.Text();
+  weights.Fill(pool);
+}
+
+std::shared_ptr<const Transformer> LoadTransformer(const std::string& folder,
+                                                   const fusenorm_model_options& options,
+                                                   Pool* pool) {
+  const io::Config config = io::Config::Load(folder);
+  const Family& family = FamilyOf(config);
+  RefuseUnimplemented(config);
+  RefuseOtherWeights(config, folder);
+  TensorReader tensors(folder);
+  auto model = std::make_shared<Transformer>();
+  model->family = family.model_type;
+  family.build(config, tensors, *model);
+  tensors.RequireAllExplained();
+  model->Finish(options, pool);
+  return model;
+}
+
+}  // namespace fusenorm

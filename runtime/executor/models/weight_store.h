@@ -1,0 +1,80 @@
+// A model's matrices, each packed once into the layout that its kernel reads.
+//
+// Matrices are first declared and only then filled, so a model is checked whole before the bulk of
+// its weights is read, and all of them share one run of huge pages.
+
+#ifndef FUSENORM_RUNTIME_EXECUTOR_MODELS_WEIGHT_STORE_H_
+#define FUSENORM_RUNTIME_EXECUTOR_MODELS_WEIGHT_STORE_H_
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "fusenorm/fusenorm.h"
+#include "runtime/executor/graph/pages.h"
+#include "runtime/parallel/pool.h"
+
+namespace fusenorm {
+
+// A matrix that has yet to be read, with its bias.
+struct MatrixSource {
+  size_t outputs = 0;
+  size_t inputs = 0;
+  fusenorm_type type = FUSENORM_F32;
+  bool transposed = false;  // Stored as [inputs, outputs].
+  // Copies `count` stored rows, from `first` on, densely. Called from several threads.
+  std::function<void(size_t first, size_t count, void* rows)> read;
+  std::vector<float> bias;  // [outputs], or empty.
+};
+
+enum class Packing {
+  kStacked,  // For a product whose outputs are those of each source in turn.
+  kGated,    // For a product of activation(first source) * second source.
+  kRows,     // For look-up alone: each output's weights are contiguous.
+};
+
+// Panels of [inputs, panel_cols], as simd::MatmulCall describes them.
+struct PackedMatrix {
+  size_t outputs = 0;
+  size_t inputs = 0;
+  fusenorm_type type = FUSENORM_F32;  // The sources', or float32 if theirs differ.
+  bool gated = false;
+  size_t panels = 0;
+  size_t panel_cols = 1;
+  size_t paired_lanes = 1;  // The width of the vectors whose columns alternate.
+  std::vector<float> bias;  // [panels, panel_cols], or empty.
+  std::byte* data = nullptr;
+
+  // The element where a column starts. Its weights follow each other panel_cols apart.
+  size_t ColumnStart(size_t column) const;
+  size_t Bytes() const;
+};
+
+class WeightStore {
+ public:
+  // The result lives as long as the store, and has data after Fill.
+  const PackedMatrix* Declare(Packing packing, std::vector<MatrixSource> sources);
+  // Reads and packs every matrix, and drops the sources.
+  void Fill(Pool* pool);
+
+  size_t bytes() const { return pages_.bytes(); }
+
+ private:
+  struct Part {
+    MatrixSource source;
+    const PackedMatrix* matrix;
+    size_t first_column;
+
+    size_t Column(size_t output) const;
+    void Pack(size_t first_row, size_t rows) const;
+  };
+
+  std::deque<PackedMatrix> matrices_;
+  std::vector<Part> parts_;
+  Pages pages_;
+};
+
+}  // namespace fusenorm
+
+#endif  // FUSENORM_RUNTIME_EXECUTOR_MODELS_WEIGHT_STORE_H_

@@ -1,0 +1,31 @@
+// Looks each input up in its own table, and sums the rows found.
+
+#ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_EMBED_H_
+#define FUSENORM_RUNTIME_EXECUTOR_NODES_EMBED_H_
+
+#include <utility>
+
+#include "runtime/executor/models/weight_store.h"
+#include "runtime/executor/nodes/op.h"
+
+namespace fusenorm {
+
+// A table may be packed for a product, so that a tied head holds its weights once.
+class EmbedOp final : public Op {
+ public:
+  explicit EmbedOp(std::vector<const PackedMatrix*> tables, float scale = 1)
+      : tables_(std::move(tables)), scale_(scale) {}
+
+  const char* name() const override { return "embed"; }
+  std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const override;
+  // The caller has checked that the indices are within their tables.
+  void Run(const OpCall& call) const override;
+
+ private:
+  std::vector<const PackedMatrix*> tables_;
+  float scale_;
+};
+
+}  // namespace fusenorm
+
+#endif  // FUSENORM_RUNTIME_EXECUTOR_NODES_EMBED_H_

@@ -1,0 +1,83 @@
+// What the executor asks of an op: its shape rule, its memory, and to run.
+
+#ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_OP_H_
+#define FUSENORM_RUNTIME_EXECUTOR_NODES_OP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/parallel/pool.h"
+#include "simd/base/failure.h"
+
+namespace fusenorm {
+
+// Every value has one row a token, and elements of four bytes.
+struct ValueType {
+  enum Element { kFloat, kIndex };
+  Element element;
+  size_t cols;
+
+  static ValueType Floats(size_t cols) { return {kFloat, cols}; }
+  static ValueType Index() { return {kIndex, 1}; }
+  bool operator==(const ValueType&) const = default;
+};
+
+// A value's rows during a step.
+struct Tensor {
+  void* data;
+  size_t cols;
+  size_t stride;  // In elements.
+
+  float* Row(size_t token) const { return static_cast<float*>(data) + token * stride; }
+  int32_t& Index(size_t token) const { return static_cast<int32_t*>(data)[token * stride]; }
+};
+
+struct OpCall {
+  std::span<const Tensor> inputs;
+  std::span<const Tensor> outputs;  // They overlap no input.
+  size_t tokens;
+  std::span<const size_t> lengths;  // Of the sequences that the tokens belong to.
+  size_t position;                  // Of each sequence's first token here.
+  size_t context;                   // What the session was planned for.
+  float* scratch;
+  float* cache;
+  Pool* pool;
+};
+
+// Immutable, so that sessions can share it.
+class Op {
+ public:
+  virtual ~Op() = default;
+
+  // A string literal.
+  virtual const char* name() const = 0;
+  // Its settings, for the graph's text.
+  virtual std::string Details() const { return ""; }
+  // Fails if the inputs do not suit the op.
+  virtual std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const = 0;
+
+  // Memory for sequences of up to `context` tokens: for one call, and kept between calls.
+  virtual size_t ScratchFloats(size_t /*context*/) const { return 0; }
+  virtual size_t CacheFloats(size_t /*context*/) const { return 0; }
+  // If not, a row of output depends on that row of the inputs alone.
+  virtual bool MixesTokens() const { return false; }
+  // Whether a profile counts it towards the norms' share.
+  virtual bool IsNorm() const { return false; }
+
+  // Allocates nothing.
+  virtual void Run(const OpCall& call) const = 0;
+
+ protected:
+  void RequireInputs(std::span<const ValueType> inputs,
+                     const std::vector<ValueType>& expected) const {
+    if (std::vector(inputs.begin(), inputs.end()) == expected) return;
+    Fail(FUSENORM_INTERNAL_ERROR, "the op %s was given inputs of the wrong types", name());
+  }
+};
+
+}  // namespace fusenorm
+
+#endif  // FUSENORM_RUNTIME_EXECUTOR_NODES_OP_H_

@@ -1,0 +1,114 @@
+// fusenorm run and fusenorm generate.
+
+#include <algorithm>
+#include <cinttypes>
+#include <cmath>
+#include <cstdio>
+#include <vector>
+
+#include "fusenorm/model.hpp"
+#include "runtime/hosts/cli/commands.h"
+#include "runtime/hosts/cli/npy.h"
+#include "runtime/hosts/cli/stopwatch.h"
+#include "runtime/hosts/cli/token_ids.h"
+#include "simd/base/failure.h"
+
+namespace fusenorm::cli {
+namespace {
+
+// The library would say the same of a session's context, which is no word of the command line.
+void RequirePositions(const Model& model, size_t tokens, const char* what) {
+  if (tokens <= model.info().max_positions) return;
+  Fail(FUSENORM_INVALID_ARGUMENT, "%s a context of %zu tokens; this model has only %zu positions",
+       what, tokens, model.info().max_positions);
+}
+
+Session SessionToGenerate(const Model& model, fusenorm_pool* pool, size_t context) {
+  RequirePositions(model, context, "--ids and -n need");
+  try {
+    return Session(model, pool, context);
+  } catch (const Error& error) {
+    if (error.status() != FUSENORM_OUT_OF_MEMORY) throw;
+    Fail(FUSENORM_OUT_OF_MEMORY, "out of memory for a context of %zu tokens; try a smaller -n",
+         context);
+  }
+}
+
+void PrintProfile(std::vector<fusenorm_op_time> times, size_t tokens) {
+  std::sort(times.begin(), times.end(),
+            [](const auto& a, const auto& b) { return a.seconds > b.seconds; });
+  double total = 0, norms = 0;
+  for (const fusenorm_op_time& time : times) {
+    total += time.seconds;
+    norms += time.is_norm != 0 ? time.seconds : 0;
+  }
+  std::printf("%-16s %7s %11s %7s\n", "op", "calls", "ms", "share");
+  for (const fusenorm_op_time& time : times) {
+    std::printf("%-16s %7" PRIu64 " %11.3f %6.1f%%\n", time.op, time.calls, 1e3 * time.seconds,
+                100 * time.seconds / total);
+  }
+  std::printf("norms, with their residual adds: %.2f%% of %.3f ms (%zu tokens, %.0f tokens/s)\n",
+              100 * norms / total, 1e3 * total, tokens, tokens / total);
+}
+
+// The first of equals, as PyTorch's argmax has it.
+int32_t Likeliest(const std::vector<float>& logits) {
+  if (std::any_of(logits.begin(), logits.end(), [](float logit) { return std::isnan(logit); })) {
+    Fail(FUSENORM_BAD_FILE, "the model's logits hold NaN; its weights may be damaged");
+  }
+  return static_cast<int32_t>(std::max_element(logits.begin(), logits.end()) - logits.begin());
+}
+
+}  // namespace
+
+void RunModel(const RunOptions& options, fusenorm_pool* pool) {
+  const std::vector<int32_t> ids = options.ids ? ReadIds(*options.ids) : std::vector<int32_t>{};
+  fusenorm_model_options loading = fusenorm_model_options_init();
+  loading.no_fuse = options.no_fuse ? 1 : 0;
+  const Model model = Model::Load(options.folder, pool, loading);
+  if (options.dump_graph) std::fputs(model.info().graph, stdout);
+  if (ids.empty()) return;
+
+  RequirePositions(model, ids.size(), "--ids needs");
+  fusenorm_session_options running = fusenorm_session_options_init();
+  running.context = ids.size();
+  running.profile = options.profile ? 1 : 0;
+  Session session(model, pool, running);
+  const std::vector<float> output = session.Forward(ids);
+  const size_t shape[] = {ids.size(), model.info().output_cols};
+  if (options.output) io::WriteNpy(*options.output, shape, output);
+  if (options.profile) PrintProfile(session.Profile(), ids.size());
+}
+
+void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
+  const std::vector<int32_t> prompt = ReadIds(options.ids);
+  const std::vector<int64_t> end_ids = ReadEndIds(options.folder);
+  const Model model = Model::Load(options.folder, pool);
+  if (model.info().causal == 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "%s is a %s encoder, and generate needs a decoder; use `fusenorm run`",
+         options.folder.c_str(), model.info().family);
+  }
+  // The last new token is never fed back.
+  const size_t context = prompt.size() + std::max(options.tokens - 1, 0);
+  Session session = SessionToGenerate(model, pool, context);
+
+  const Stopwatch watch;
+  std::vector<float> logits = session.ForwardLast(prompt);
+  const double prompt_seconds = watch.Seconds();
+  int steps = 0;
+  for (; options.tokens > 0; ++steps) {
+    const int32_t id = Likeliest(logits);
+    std::printf("%s%" PRId32, steps == 0 ? "" : ",", id);
+    std::fflush(stdout);
+    if (steps + 1 == options.tokens || std::count(end_ids.begin(), end_ids.end(), id) != 0) break;
+    logits = session.ForwardLast({&id, 1});
+  }
+  const double step_seconds = watch.Seconds() - prompt_seconds;
+  std::puts("");
+  std::fflush(stdout);
+  if (steps > 0) std::fprintf(stderr, "decode: %.1f tokens/s; ", steps / step_seconds);
+  std::fprintf(stderr, "prompt: %.1f tokens/s\n", prompt.size() / prompt_seconds);
+}
+
+}  // namespace fusenorm::cli

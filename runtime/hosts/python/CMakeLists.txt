@@ -1,0 +1,31 @@
+# fusenorm._native, the extension beneath the Python package. pip builds it; see pyproject.toml.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(fusenorm_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusenorm
+  native/array_view.cc native/bind_channels.cc native/bind_model.cc native/bind_rows.cc
+  native/module.cc native/operands.cc native/python_threads.cc)
+target_link_libraries(fusenorm_python PRIVATE fusenorm fusenorm_base Python::NumPy ${CMAKE_DL_LIBS})
+target_link_options(fusenorm_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(fusenorm_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN)
+
+# The wheel carries the oneTBB that it was built with, which may have been fetched for this build.
+set(tbb ${CMAKE_CURRENT_BINARY_DIR}/$<TARGET_SONAME_FILE_NAME:TBB::tbb>)
+add_custom_command(TARGET fusenorm_python POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:TBB::tbb> ${tbb})
+install(TARGETS fusenorm_python LIBRARY DESTINATION fusenorm COMPONENT python)
+install(FILES ${tbb} DESTINATION fusenorm COMPONENT python)
+
+# oneTBB's licence, Apache-2.0, goes with it: from the fetched source, or else from the system.
+FetchContent_GetProperties(TBB SOURCE_DIR tbb_source)
+find_file(FUSENORM_TBB_LICENSE NAMES LICENSE.txt Apache-2.0 Apache-2.0.txt
+  PATHS ${tbb_source} /usr/share/common-licenses /usr/share/licenses/tbb /usr/share/licenses/spdx
+  NO_DEFAULT_PATH NO_CMAKE_FIND_ROOT_PATH DOC "The text of oneTBB's licence, for the wheel")
+if(FUSENORM_TBB_LICENSE)
+  install(FILES ${FUSENORM_TBB_LICENSE} DESTINATION fusenorm RENAME oneTBB-LICENSE.txt
+    COMPONENT python)
+else()
+  message(WARNING "oneTBB's licence was not found. Set FUSENORM_TBB_LICENSE to share this wheel.")
+endif()

@@ -1,0 +1,113 @@
+#include "runtime/ops/norm.h"
+
+#include <algorithm>
+
+#include "runtime/ops/norm_checks.h"
+#include "runtime/ops/operands.h"
+#include "runtime/parallel/shard.h"
+#include "simd/stats/welford.h"
+
+namespace fusenorm {
+namespace {
+
+using simd::NormCall;
+
+// A lower estimate, from cache-resident calls on one AVX2 core.
+size_t EstimatedNanos(const NormCall& call) {
+  const size_t steps = 2 + (call.kind == FUSENORM_LAYER_NORM ? 1 : 0) +
+                       (call.residual.data != nullptr ? 2 : 0) +
+                       (call.gate.data != nullptr ? 8 : 0) + (IsFloat(call.y.type) ? 0 : 2);
+  return call.rows * call.cols / 20 * steps;
+}
+
+// Returns false for an empty call. The checks need the default mode too: a NaN must not trap, nor a
+// subnormal read as 0. A host's parallel-for gets the caller's own mode.
+bool ResolveAndRun(NormCall& call, Pool* pool) {
+  const auto kernel = simd::ActiveNormKernels().rows;
+  {
+    const DefaultFloatMode mode;
+    if (!ResolveNormCall(call)) return false;
+    if (ShardCount(pool, call.rows, EstimatedNanos(call)) == 1) {
+      kernel(call, 0, call.rows);
+      return true;
+    }
+  }
+  ForEachRange(pool, call.rows, EstimatedNanos(call),
+               [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
+  return true;
+}
+
+simd::Moments Internal(const fusenorm_moments& moments) {
+  return {static_cast<double>(moments.count), moments.mean, 0, moments.m2};
+}
+
+}  // namespace
+
+void RunNorm(const fusenorm_args& args, Pool* pool) {
+  NormCall call{args};
+  ResolveAndRun(call, pool);
+}
+
+void RunNormShard(const fusenorm_args& args, size_t index, size_t count) {
+  if (index >= count) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "the shard's index is %zu: it must be below count, %zu", index,
+         count);
+  }
+  NormCall call{args};
+  const DefaultFloatMode mode;
+  if (!ResolveNormCall(call)) return;
+  const auto kernel = simd::ActiveNormKernels().rows;
+  const Range rows = ShardOf(call.rows, index, count);
+  if (rows.begin != rows.end) kernel(call, rows.begin, rows.end);
+}
+
+void ComputeNormMoments(const fusenorm_args& args, fusenorm_moments* moments, Pool* pool) {
+  if (moments == nullptr && args.rows != 0) Fail(FUSENORM_INVALID_ARGUMENT, "moments is null");
+  NormCall call{args};
+  call.moments_out = moments;
+  if (ResolveAndRun(call, pool) || call.rows == 0) return;
+  const size_t count = CheckedProduct(call.rows, call.groups, "rows * groups");
+  Operands().AddOutputArray("moments", moments, count);
+  std::fill_n(moments, count, fusenorm_moments{});
+}
+
+void MergeNormMoments(fusenorm_moments* into, const fusenorm_moments* from, size_t count) {
+  if (count == 0) return;
+  if (into == nullptr || from == nullptr) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s is null", into == nullptr ? "into" : "from");
+  }
+  Operands operands;
+  operands.AddInputArray("from", from, count);
+  operands.AddOutputArray("into", into, count);
+  const DefaultFloatMode mode;
+  for (size_t i = 0; i < count; ++i) {
+    // Taking the two in a fixed order gives every rank of an all-reduce the same bits.
+    const auto [small, large] = std::minmax(into[i], from[i], [](const auto& a, const auto& b) {
+      return a.count != b.count ? a.count < b.count : a.mean < b.mean;
+    });
+    const simd::Moments merged = simd::Merge(Internal(large), Internal(small));
+    into[i] = small.count == 0
+                  ? large
+                  : fusenorm_moments{small.count + large.count, merged.mean(), merged.m2};
+  }
+}
+
+void RunWeightNorm(size_t rows, size_t cols, fusenorm_input v, fusenorm_input g, fusenorm_output w,
+                   Pool* pool) {
+  if (rows == 0 || cols == 0) return;
+  if (v.data == nullptr || g.data == nullptr || w.data == nullptr) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s.data is null", !v.data ? "v" : !g.data ? "g" : "w");
+  }
+  Operands operands;
+  const Operands::Set direction = operands.AddMatrix("v", v, rows, cols);
+  operands.AddVector("g", g, rows);
+  operands.AddOutput("w", w.data, FloatPacking("w", w.type), rows, cols, w.stride, direction);
+
+  NormCall call{fusenorm_args_init(FUSENORM_RMS_NORM, rows, cols, 0)};
+  call.x = v;
+  call.y = w;
+  call.gain = g;
+  ResolveAndRun(call, pool);
+}
+
+}  // namespace fusenorm

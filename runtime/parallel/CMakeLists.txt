@@ -1,5 +1,0 @@
-fusenorm_layer(parallel KERNELS SOURCES host_pool.cc)
-if(NOT FUSENORM_KERNELS_ONLY)
-  fusenorm_layer(tbb_pool SOURCES tbb_pool.cc)
-  target_link_libraries(fusenorm_tbb_pool PRIVATE TBB::tbb)
-endif()

@@ -1,0 +1,11 @@
+// The direct path for f32 rows.
+
+#include "simd/norm/direct/plan-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+bool DirectRows(float /*type*/, const NormCall& call, size_t begin, size_t end) {
+  return PlanAndRun<float>(call, begin, end);
+}
+
+FUSENORM_END_TARGET

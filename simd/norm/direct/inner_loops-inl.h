@@ -1,0 +1,244 @@
+// The inner loops of the direct path: one reads a block, one writes a block, and one does both.
+// Without kSubtract, their pivots and their scales' means must be 0.
+
+#ifndef FUSENORM_SIMD_NORM_DIRECT_INNER_LOOPS_INL_H_
+#define FUSENORM_SIMD_NORM_DIRECT_INNER_LOOPS_INL_H_
+
+#include <cstring>
+
+#include "simd/stats/stat_block-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+// One block of a row that is still to be summed. Without an add, only `x` is used.
+template <class T>
+struct Unread {
+  const T* x;
+  const T* residual;
+  T* kept;      // Receives s, to be read again when the row is written.
+  T* streamed;  // Null, or receives s too, past the cache.
+};
+
+// One block of a row whose statistics are known.
+template <class T>
+struct Unwritten {
+  const T* s;
+  T* y;
+  Scale scale;
+};
+
+// A block's weight and bias. W is the row's own type T, Prepared<T> or AfterRounding<T>.
+template <class W>
+struct Parameters {
+  const W* weight;
+  const W* bias;  // LayerNorm only.
+};
+
+// Float32 in the order of Codec<Bf16>'s lanes: whole chunks first and then, for a ragged row, its
+// last kChunk elements.
+struct EvenOddFloat {
+  float value;
+};
+template <class T>
+using Prepared = std::conditional_t<Codec<T>::kEvenOdd, EvenOddFloat, float>;
+
+// A weight of type T that applies to z only once z is rounded to T: round_normalized.
+template <class T>
+struct AfterRounding {
+  T value;
+};
+
+template <class T>
+struct RoundedSum {
+  const T* x;
+  const T* residual;
+  HWY_INLINE Pair Exact(size_t i) const {
+    return Plus(Codec<T>::Load(x + i), Codec<T>::Load(residual + i));
+  }
+  HWY_INLINE Pair operator()(size_t i) const { return Codec<T>::Round(Exact(i)); }
+};
+
+template <class T, bool kStream>
+struct StoredSum {
+  Unread<T> block;
+  HWY_INLINE Pair operator()(size_t i) const {
+    const Pair sum = RoundedSum<T>{block.x, block.residual}.Exact(i);
+    const Pair s = Codec<T>::template Store<false>(sum, block.kept + i);
+    if (kStream && block.streamed != nullptr) {
+      Codec<T>::template Store<true>(sum, block.streamed + i);
+    }
+    return s;
+  }
+};
+
+template <class T>
+HWY_INLINE void StoreLast(const T* last, T* block, size_t count) {
+  std::memcpy(block + count - kChunk, last, kChunk * sizeof(T));
+}
+
+// Writes the same block of kRows rows, which share each load of the parameters.
+//
+// A ragged end is written as the row's last whole chunk. That overlaps the chunk before, whose
+// input may be overwritten in place, so it is computed first and stored last.
+template <class T, class W, bool kCentred, bool kSubtract, bool kStream, size_t kRows>
+class BlockWriter {
+ public:
+  HWY_INLINE BlockWriter(const Unwritten<T>* rows, Parameters<W> parameters)
+      : parameters_(parameters) {
+    FUSENORM_UNROLL
+    for (size_t r = 0; r < kRows; ++r) {
+      const Scale& scale = rows[r].scale;
+      rows_[r] = {rows[r].s, rows[r].y, hn::Set(df, scale.mean), hn::Set(df, scale.factor),
+                  hn::Set(df, scale.shift)};
+    }
+  }
+
+  // Writes the whole chunk at i.
+  HWY_INLINE void operator()(size_t i) const {
+    Write<kStream>(i, i, [&](size_t r) FUSENORM_LAMBDA { return rows_[r].y + i; });
+  }
+
+  // Calls `sweep`, which writes every whole chunk, and sees to a ragged end.
+  template <class Sweep>
+  HWY_INLINE void Around(size_t count, const Sweep& sweep) const {
+    T last[kRows][kChunk];
+    asm("" : "=m"(last));  // GCC cannot see that it is read only after it is written.
+    const size_t ragged = count % kChunk;
+    if (HWY_UNLIKELY(ragged != 0)) {
+      Write<false>(count - kChunk, count - (std::is_same_v<W, EvenOddFloat> ? ragged : kChunk),
+                   [&](size_t r) FUSENORM_LAMBDA { return last[r]; });
+    }
+    sweep();
+    if (HWY_UNLIKELY(ragged != 0)) {
+      FUSENORM_UNROLL
+      for (size_t r = 0; r < kRows; ++r) StoreLast(last[r], rows_[r].y, count);
+    }
+  }
+
+ private:
+  struct Row {
+    const T* s;
+    T* y;
+    Floats mean, factor, shift;
+  };
+
+  static HWY_INLINE Pair LoadParameter(const W* from) {
+    if constexpr (requires { from->value; }) {
+      return Codec<decltype(W::value)>::Load(&from->value);
+    } else {
+      return Codec<W>::Load(from);
+    }
+  }
+
+  static HWY_INLINE Pair Finish(const Row& row, Pair s, Pair weight, Pair bias) {
+    Pair z = {Normalized<kCentred, kSubtract>(s.a, row.mean, row.factor, row.shift),
+              Normalized<kCentred, kSubtract>(s.b, row.mean, row.factor, row.shift)};
+    if constexpr (std::is_same_v<W, AfterRounding<T>>) z = Codec<T>::Round(z);
+    if constexpr (kCentred) return {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
+    return {hn::Mul(z.a, weight.a), hn::Mul(z.b, weight.b)};
+  }
+
+  template <bool kPastCache, class Destination>
+  HWY_INLINE void Write(size_t i, size_t column, const Destination& destination) const {
+    FUSENORM_UNROLL
+    for (size_t k = 0; k < kChunk; k += kPairLanes) {
+      const Pair w = LoadParameter(parameters_.weight + column + k);
+      const Pair b = kCentred ? LoadParameter(parameters_.bias + column + k) : w;
+      FUSENORM_UNROLL
+      for (size_t r = 0; r < kRows; ++r) {
+        const Pair y = Finish(rows_[r], Codec<T>::Load(rows_[r].s + i + k), w, b);
+        Codec<T>::template Store<kPastCache>(y, destination(r) + k);
+      }
+    }
+  }
+
+  const Parameters<W> parameters_;
+  Row rows_[kRows];
+};
+
+// The input that a streaming sweep fetches as it goes: x and the residual of some later values.
+template <class T>
+struct Lookahead {
+  uintptr_t x;
+  uintptr_t residual;  // Or 0.
+
+  HWY_INLINE void Fetch(size_t i, size_t count = kChunk) const {
+    Prefetch(reinterpret_cast<const void*>(x), i * sizeof(T), count * sizeof(T));
+    if (residual == 0) return;
+    Prefetch(reinterpret_cast<const void*>(residual), i * sizeof(T), count * sizeof(T));
+  }
+};
+
+// In cache it goes backwards, because what was summed last is what the first level still holds.
+// Streaming, it fetches the second half of the lookahead; the sweep that reads fetches the first.
+template <bool kCentred, bool kSubtract, bool kStream, size_t kRows, class T, class W>
+HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
+                            Lookahead<T> lookahead, size_t count) {
+  const BlockWriter<T, W, kCentred, kSubtract, kStream, kRows> writer(rows, parameters);
+  const size_t whole = count - count % kChunk;
+  writer.Around(count, [&]() FUSENORM_LAMBDA {
+    if constexpr (kStream) {
+      for (size_t i = 0; i != whole; i += kChunk) {
+        lookahead.Fetch((whole + i) / 2, kChunk / 2);
+        writer(i);
+      }
+    } else {
+      for (size_t i = whole; i != 0; i -= kChunk) writer(i - kChunk);
+    }
+  });
+}
+
+// Sums a block, adding and storing it first if kAdd. alongside(i) is called for each whole chunk,
+// before its sum is stored.
+template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, class T, class Alongside>
+HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
+                          const Alongside& alongside) {
+  const auto before = [&](size_t i) FUSENORM_LAMBDA {
+    if constexpr (kAdd) alongside(i);
+  };
+  // A load waits for an earlier store at the same offset in a page, as x and y often are.
+  const auto after = [&](size_t i) FUSENORM_LAMBDA {
+    if constexpr (!kAdd) alongside(i);
+  };
+  const size_t end = count - kChunk;
+  if constexpr (kAdd) {
+    T last[kChunk];
+    if (HWY_UNLIKELY(count % kChunk != 0)) {
+      const StoredSum<T, false> ragged{{block.x + end, block.residual + end, last, nullptr}};
+      FUSENORM_UNROLL
+      for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
+    }
+    const Sums sums = SumBlock<T, kCentred, kSubtract>(StoredSum<T, kStream>{block}, last, count,
+                                                       pivot, before, after);
+    if (HWY_UNLIKELY(count % kChunk != 0)) {
+      StoreLast(last, block.kept, count);
+      if (kStream && block.streamed != nullptr) StoreLast(last, block.streamed, count);
+    }
+    return sums;
+  } else {
+    return SumBlock<T, kCentred, kSubtract>(PlainSource<T>{block.x}, block.x + end, count, pivot,
+                                            before, after);
+  }
+}
+
+// One sweep that writes a block and sums the same block of a later row, so that loads from and
+// stores to the outer caches overlap. `later.kept` may be `earlier.s`.
+template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, class T, class W>
+HWY_INLINE Sums WriteAndReadBlock(const Unwritten<T>& earlier, Parameters<W> parameters,
+                                  const Unread<T>& later, float pivot, Lookahead<T> lookahead,
+                                  size_t count) {
+  const BlockWriter<T, W, kCentred, kSubtract, kStream, 1> writer(&earlier, parameters);
+  const auto write = [&](size_t i) FUSENORM_LAMBDA {
+    if constexpr (kStream) lookahead.Fetch(i);
+    writer(i);
+  };
+  Sums sums;
+  writer.Around(count, [&]() FUSENORM_LAMBDA {
+    sums = ReadBlock<kCentred, kSubtract, kAdd, kStream>(later, pivot, count, write);
+  });
+  return sums;
+}
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_NORM_DIRECT_INNER_LOOPS_INL_H_

@@ -1,0 +1,197 @@
+// Normalizes a strip of evenly spaced rows, a batch at a time.
+//
+// A row is a chain of long latencies: pivot, sums, square root, division. Each step is therefore
+// taken for the whole batch before the next, so that the rows' chains overlap.
+
+#ifndef FUSENORM_SIMD_NORM_DIRECT_PIPELINE_INL_H_
+#define FUSENORM_SIMD_NORM_DIRECT_PIPELINE_INL_H_
+
+#include <algorithm>
+
+#include "simd/norm/direct/row_loops-inl.h"
+#include "simd/norm/paths.h"
+
+FUSENORM_BEGIN_TARGET
+
+// 16-bit rows are bound by arithmetic, and in cache gain more from being written two at a time. A
+// sweep that also adds them runs out of registers.
+template <class T, bool kAdd, bool kStream>
+inline constexpr bool kCanOverlap = sizeof(T) == 4 || (kStream && !kAdd);
+
+// Its rows are the call's rows, or the groups of one of them.
+template <class T, class W>
+struct Strip {
+  size_t rows;
+  size_t first_index;  // For ReportStatistics.
+  size_t batch;        // Rows.
+  bool overlap;        // Whether to write each batch in the sweep that reads the next, if it can.
+  bool ring;           // Whether `kept` is scratch for one batch, which the next overwrites.
+  Spaced<const T> x, residual;
+  Spaced<T> kept, streamed, y;  // See Unread.
+  Spaced<const W> weight, bias;
+};
+
+// A row whose statistics no Scale can hold, and so one that is almost never seen.
+template <class T>
+HWY_NOINLINE void WriteExtremeRow(NormCall call, size_t index, const T* s, T* y) {
+  const size_t column = call.weight_cols == call.width ? 0 : index % call.groups * call.width;
+  for (fusenorm_input* parameter : {&call.weight, &call.bias}) {
+    if (parameter->data == nullptr) continue;
+    parameter->data =
+        static_cast<const char*>(parameter->data) + column * ElementBytes(parameter->type);
+  }
+  call.cols = call.weight_cols = call.width;
+  call.groups = 1;
+  call.x.data = s;
+  call.y.data = y;
+  call.residual.data = call.sum.data = call.mean = call.inv_std = nullptr;
+  TiledRows(call, 0, 1);
+}
+
+template <class T, class W, bool kCentred, bool kAdd, bool kStream>
+class StripNormalizer {
+ public:
+  HWY_INLINE StripNormalizer(const NormCall& call, const Strip<T, W>& strip)
+      : call_(call),
+        strip_(strip),
+        width_(call.width),
+        inverse_width_(1 / static_cast<double>(static_cast<int64_t>(width_))) {}
+
+  HWY_INLINE void Run() {
+    if constexpr (!kStream && !kAdd && std::is_same_v<T, float>) {
+      if (strip_.rows == 1 && width_ > kBlock / 2 && width_ <= kLongestBlock) {
+        return RunOneLongRow();
+      }
+    }
+    Sinks<T, W> sinks{};
+    size_t waiting = 0;  // Rows of the batch before that are still to be written, to `sinks`.
+    for (size_t first = 0; first < strip_.rows; first += strip_.batch) {
+      const size_t rows = std::min(strip_.batch, strip_.rows - first);
+      const Sources<T> sources = SourcesFrom(first);
+      if constexpr (kStream) ahead_ = AheadOf(sources);
+      ForEachBlock(0, rows, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
+        if constexpr (kCentred) FindPivots<T, kAdd>(sources, block, batch_);
+        if (waiting == 0) return Read<T, kCentred, kAdd, kStream>(sources, ahead_, block, batch_);
+        if constexpr (kCanOverlap<T, kAdd, kStream>) {
+          WriteAndRead<T, W, kCentred, kAdd, kStream>(sinks, sources, ahead_, block, batch_);
+        }
+      });
+      if (waiting > rows) WriteRows(sinks, rows, waiting);
+      sinks = SinksFrom(first, sources);
+      const size_t written = FindScales(sinks, first, rows);
+      const bool more = first + rows < strip_.rows;
+      waiting = kCanOverlap<T, kAdd, kStream> && strip_.overlap && more && written == 0 ? rows : 0;
+      if (waiting == 0) WriteRows(sinks, written, rows);
+    }
+  }
+
+ private:
+  // Decoding's call. Summing leaves the second-level cache idle, so it fetches the half of the
+  // weight that is written first.
+  HWY_INLINE void RunOneLongRow() {
+    const Sources<T> sources = SourcesFrom(0);
+    const BlockOfRows block = {0, 1, 0, width_, 0};
+    if constexpr (kCentred) FindPivots<T, false>(sources, block, batch_);
+    Read<T, kCentred, false, true>(sources, {strip_.weight, {}, 0, width_ / 2 * sizeof(T)}, block,
+                                   batch_);
+    const Sinks<T, W> sinks = SinksFrom(0, sources);
+    WriteRows(sinks, FindScales(sinks, 0, 1), 1);
+  }
+
+  HWY_INLINE Sources<T> SourcesFrom(size_t first) const {
+    if constexpr (!kAdd) return {strip_.x.From(first), {}, {}, {}};
+    return {strip_.x.From(first), strip_.residual.From(first),
+            strip_.kept.From(strip_.ring ? 0 : first), strip_.streamed.From(first)};
+  }
+
+  HWY_INLINE Sinks<T, W> SinksFrom(size_t first, const Sources<T>& sources) const {
+    return {kAdd ? Spaced<const T>{sources.kept.data, sources.kept.step} : sources.x,
+            strip_.y.From(first), strip_.weight.From(first), strip_.bias.From(first)};
+  }
+
+  // The next batch, whose pivots are read first. A long row that is summed in the sweep that writes
+  // looks only a little way along itself.
+  HWY_INLINE Ahead<T> AheadOf(const Sources<T>& sources) const {
+    const bool near = kCanOverlap<T, kAdd, kStream> && strip_.overlap && strip_.batch == 1;
+    return {sources.x, sources.residual, near ? 0 : strip_.batch, near ? kPrefetchDistance : 0};
+  }
+
+  template <class Visitor>
+  HWY_INLINE void ForEachBlock(size_t begin, size_t end, const Visitor& visit) const {
+    BlockOfRows block{begin, end, 0, 0, 0};
+    do {
+      block.count = BlockLength(width_ - block.column);
+      visit(block);
+      block.column += block.count;
+      block.index += strip_.batch;
+    } while (block.column < width_);
+  }
+
+  // Two rows at a time where they have the same parameters.
+  HWY_INLINE void WriteRows(const Sinks<T, W>& sinks, size_t begin, size_t end) const {
+    if constexpr (!kStream) {
+      const size_t paired = sinks.weight.step == 0 ? (end - begin) / 2 * 2 : 0;
+      if (paired != 0) WriteEach<2>(sinks, begin, begin + paired);
+      begin += paired;
+    }
+    if (begin != end) WriteEach<1>(sinks, begin, end);
+  }
+
+  template <size_t kRows>
+  HWY_INLINE void WriteEach(const Sinks<T, W>& sinks, size_t begin, size_t end) const {
+    ForEachBlock(begin, end, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
+      Write<T, W, kCentred, kStream, kRows>(sinks, ahead_, block, batch_);
+    });
+  }
+
+  HWY_INLINE Moments MomentsOfBlock(const T* s, size_t index, size_t count, double inverse_count) {
+    return FinishBlock<kCentred>(s, count, inverse_count, kCentred ? batch_.pivot(index) : 0,
+                                 batch_.sums(index), call_.eps);
+  }
+
+  HWY_INLINE Moments MomentsOfRow(const T* s, size_t row) {
+    if (HWY_LIKELY(width_ <= kLongestBlock)) return MomentsOfBlock(s, row, width_, inverse_width_);
+    Moments moments{};
+    ForEachBlock(row, row + 1, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
+      moments = Merge(moments, MomentsOfBlock(s + block.column, block.index + row, block.count,
+                                              1 / static_cast<double>(block.count)));
+    });
+    return moments;
+  }
+
+  // Returns how many rows it had to write, which is up to the last extreme one.
+  HWY_INLINE size_t FindScales(const Sinks<T, W>& sinks, size_t first, size_t rows) {
+    const bool report = call_.mean != nullptr || call_.inv_std != nullptr;
+    size_t row = 0;
+    if (!report && width_ <= kLongestBlock) {
+      row =
+          batch_.FinishRows<kCentred>(rows, static_cast<double>(width_), inverse_width_, call_.eps);
+    }
+    size_t written = 0;
+    for (; row < rows; ++row) {
+      const Moments moments = MomentsOfRow(sinks.s[row], row);
+      const double factor = InverseStd(moments.m2 * inverse_width_, call_.eps);
+      batch_.SetScale(
+          row, kCentred ? RowScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0});
+      const size_t index = strip_.first_index + first + row;
+      if (HWY_UNLIKELY(report)) ReportStatistics(call_, index, moments, factor);
+      if (HWY_UNLIKELY(!FitsFloat(factor))) {
+        WriteEach<1>(sinks, written, row);
+        WriteExtremeRow(call_, index, sinks.s[row], sinks.y[row]);
+        written = row + 1;
+      }
+    }
+    return written;
+  }
+
+  const NormCall& call_;
+  const Strip<T, W>& strip_;
+  const size_t width_;
+  const double inverse_width_;
+  Ahead<T> ahead_;  // Set only when streaming.
+  Batch batch_;
+};
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_NORM_DIRECT_PIPELINE_INL_H_

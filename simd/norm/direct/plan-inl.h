@@ -1,0 +1,218 @@
+// Plans the direct path: the form of the weights, where the sum is kept, batches and streaming.
+// No choice made here changes a result's bits.
+
+#ifndef FUSENORM_SIMD_NORM_DIRECT_PLAN_INL_H_
+#define FUSENORM_SIMD_NORM_DIRECT_PLAN_INL_H_
+
+#include "simd/dispatch/per_target.h"
+#include "simd/norm/paths.h"
+
+#if FUSENORM_SCALAR
+
+FUSENORM_BEGIN_TARGET
+
+// One lane has no use for a second path.
+template <class T>
+HWY_INLINE bool PlanAndRun(const NormCall& /*call*/, size_t /*begin*/, size_t /*end*/) {
+  return false;
+}
+
+FUSENORM_END_TARGET
+
+#else
+
+#include <hwy/cache_control.h>
+
+#include <algorithm>
+
+#include "simd/norm/direct/pipeline-inl.h"
+#include "simd/vec/chunk-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+// A batch is written while the first-level cache still holds it.
+inline constexpr size_t kBatchBytes = 16 * 1024;
+
+// Stack space, handed out in whole cache lines.
+class Scratch {
+ public:
+  // Null if there is no room.
+  template <class T>
+  T* Take(size_t count) {
+    if (count > (sizeof(bytes_) - used_) / sizeof(T)) return nullptr;
+    T* taken = reinterpret_cast<T*>(bytes_ + used_);
+    used_ += hwy::RoundUpTo(count * sizeof(T), 64);
+    return taken;
+  }
+
+ private:
+  alignas(64) char bytes_[48 * 1024];
+  size_t used_ = 0;
+};
+
+// Widens weight or bias once for many rows, as Parameters describes. An absent one is `absent`.
+template <class T>
+HWY_NOINLINE Spaced<const Prepared<T>> Prepare(const NormCall& call,
+                                               const fusenorm_input& parameter, float absent,
+                                               float offset, Scratch& scratch) {
+  const size_t width = call.width;
+  const size_t step = hwy::RoundUpTo(width, kChunk);
+  const size_t groups = call.weight_cols == width ? 1 : call.groups;
+  auto* prepared = scratch.Take<Prepared<T>>(groups * step);
+  if (prepared == nullptr) return {};
+  const InputElements source(parameter);
+  for (size_t group = 0; group < groups; ++group) {
+    for (size_t i = 0; i < step; i += kChunk) {
+      const size_t column = std::min(i, width - kChunk);
+      const Chunk chunk = LoadParameter(source, group * width + column, kChunk, absent, offset);
+      auto* to =
+          reinterpret_cast<float*>(prepared + group * step) + (Codec<T>::kEvenOdd ? i : column);
+      FUSENORM_UNROLL
+      for (size_t k = 0; k < kVectors; k += 2) {
+        Pair pair = {chunk.v[k], chunk.v[k + 1]};
+        if constexpr (Codec<T>::kEvenOdd) {
+          const auto plain_nan = [](Floats v) FUSENORM_LAMBDA {  // One that Codec<Bf16> can round.
+            return hn::IfThenElse(hn::IsNaN(v), hn::BitCast(df, hn::Set(du, 0x7FC00000)), v);
+          };
+          pair = {plain_nan(hn::ConcatEven(df, pair.b, pair.a)),
+                  plain_nan(hn::ConcatOdd(df, pair.b, pair.a))};
+        }
+        Codec<float>::Store<false>(pair, to + k * kLanes);
+      }
+    }
+  }
+  return {prepared, groups == 1 ? 0 : step};
+}
+
+template <class T, class W, bool kCentred, bool kAdd, bool kStream>
+HWY_NOINLINE void NormalizeStrip(const NormCall& call, const Strip<T, W>& strip) {
+  StripNormalizer<T, W, kCentred, kAdd, kStream>(call, strip).Run();
+}
+
+template <class T, class W, bool kStream>
+HWY_INLINE auto ChooseNormalizer(const NormCall& call) {
+  const bool add = call.residual.data != nullptr;
+  if constexpr (!std::is_same_v<W, AfterRounding<T>>) {
+    if (call.kind == FUSENORM_LAYER_NORM) {
+      return add ? NormalizeStrip<T, W, true, true, kStream>
+                 : NormalizeStrip<T, W, true, false, kStream>;
+    }
+  }
+  return add ? NormalizeStrip<T, W, false, true, kStream>
+             : NormalizeStrip<T, W, false, false, kStream>;
+}
+
+// Its low bits are zero where those of every row's or group's address are.
+template <class T>
+HWY_INLINE size_t Alignment(const NormCall& call, const fusenorm_output& output) {
+  return reinterpret_cast<uintptr_t>(output.data) | output.stride |
+         (call.groups == 1 ? 0 : call.width * sizeof(T));
+}
+
+// Streaming a buffer that the call has just read would only evict it.
+template <class T>
+HWY_INLINE bool CanStream(const NormCall& call, const fusenorm_output& output) {
+  return kCanStream && call.stream && Alignment<T>(call, output) % kStreamAlignment == 0 &&
+         output.data != call.x.data && output.data != call.residual.data;
+}
+
+HWY_INLINE size_t BatchRows(size_t rows, size_t width, size_t row_bytes, bool stream) {
+  if (rows == 1 || width > kBatchBlocks / 2 * kBlock) return 1;
+  if (stream) return std::clamp<size_t>(kBatchBytes / 2 / row_bytes, 1, kBatchBlocks);
+  return std::clamp<size_t>(kBatchBytes / row_bytes, 2, kBatchBlocks) / 2 * 2;
+}
+
+template <class T, class W>
+HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced<const W> weight,
+                          Spaced<const W> bias, Scratch& scratch) {
+  const size_t width = call.width;
+  const size_t row_bytes = width * sizeof(T);
+  const bool by_group = call.groups > 1;
+  const size_t rows = by_group ? call.groups : end - begin;
+  bool stream = CanStream<T>(call, call.y);
+  const size_t batch = BatchRows(rows, width, row_bytes, stream);
+
+  // The sum is read again from where it is stored, which is y if the caller does not want it. If
+  // that would be streamed, it is read from a copy on the stack.
+  const fusenorm_output& home = call.sum.data != nullptr ? call.sum : call.y;
+  T* ring = nullptr;
+  if (stream && call.residual.data != nullptr && CanStream<T>(call, home)) {
+    ring = scratch.Take<T>(batch * width);
+    stream = ring != nullptr || call.sum.data != nullptr;
+  }
+  // Two streams in one sweep are four times slower unless each fills whole cache lines.
+  const bool two_streams = ring != nullptr && call.sum.data != nullptr;
+  const bool overlap =
+      stream ? !two_streams || (Alignment<T>(call, call.y) | Alignment<T>(call, call.sum)) % 64 == 0
+             : row_bytes <= kBatchBytes / 4;
+  auto* normalize = ChooseNormalizer<T, W, false>(call);
+  if constexpr (kCanStream) {
+    if (stream) normalize = ChooseNormalizer<T, W, true>(call);
+  }
+
+  for (size_t row = begin; row < end; row += by_group ? 1 : rows) {
+    const auto spaced = [&](const auto& operand) FUSENORM_LAMBDA {
+      using Rows = Spaced<std::remove_pointer_t<decltype(RowOf<T>(operand, row))>>;
+      if (operand.data == nullptr) return Rows{};
+      return Rows{RowOf<T>(operand, row), by_group ? width : operand.stride / sizeof(T)};
+    };
+    normalize(call, {.rows = rows,
+                     .first_index = row * call.groups,
+                     .batch = batch,
+                     .overlap = overlap,
+                     .ring = ring != nullptr,
+                     .x = spaced(call.x),
+                     .residual = spaced(call.residual),
+                     .kept = ring != nullptr ? Spaced<T>{ring, width} : spaced(home),
+                     .streamed = ring != nullptr ? spaced(call.sum) : Spaced<T>{},
+                     .y = spaced(call.y),
+                     .weight = weight,
+                     .bias = bias});
+  }
+  if (stream) hwy::FlushStream();
+}
+
+template <class T>
+HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
+  const size_t width = call.width;
+  if (width < kChunk || width > kBatchBlocks * kBlock) return false;
+  const bool centred = call.kind == FUSENORM_LAYER_NORM;
+  const auto is_own_type = [&](const fusenorm_input& parameter) FUSENORM_LAMBDA {
+    return parameter.data != nullptr && parameter.type == call.x.type;
+  };
+  const bool usable_as_given =
+      is_own_type(call.weight) && call.weight_offset == 0 && (!centred || is_own_type(call.bias));
+  const size_t step = call.weight_cols == width ? 0 : width;
+
+  Scratch scratch;
+  if constexpr (sizeof(T) == 2) {
+    if (call.round_normalized) {
+      if (centred || !usable_as_given) return false;
+      const Spaced<const AfterRounding<T>> weight = {
+          static_cast<const AfterRounding<T>*>(call.weight.data), step};
+      RunStrips<T>(call, begin, end, weight, weight, scratch);
+      return true;
+    }
+  }
+  if (usable_as_given) {
+    const auto* weight = static_cast<const T*>(call.weight.data);
+    const auto* bias = centred ? static_cast<const T*>(call.bias.data) : weight;
+    RunStrips<T, T>(call, begin, end, {weight, step}, {bias, step}, scratch);
+    return true;
+  }
+
+  constexpr size_t kUsesWorthPreparing = 4;
+  const size_t uses = (end - begin) * (call.weight_cols == width ? call.groups : 1);
+  if (uses < kUsesWorthPreparing) return false;
+  const auto weight = Prepare<T>(call, call.weight, 1.0f, call.weight_offset, scratch);
+  const auto bias = centred ? Prepare<T>(call, call.bias, -0.0f, 0.0f, scratch) : weight;
+  if (weight.data == nullptr || bias.data == nullptr) return false;
+  RunStrips<T, Prepared<T>>(call, begin, end, weight, bias, scratch);
+  return true;
+}
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SCALAR
+
+#endif  // FUSENORM_SIMD_NORM_DIRECT_PLAN_INL_H_

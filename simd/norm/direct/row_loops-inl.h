@@ -1,0 +1,156 @@
+// The steps that a batch of rows goes through, each a loop over its rows. They are functions of
+// their own, so that each has all the registers, and so that strips of several kinds share them.
+
+#ifndef FUSENORM_SIMD_NORM_DIRECT_ROW_LOOPS_INL_H_
+#define FUSENORM_SIMD_NORM_DIRECT_ROW_LOOPS_INL_H_
+
+#include "simd/norm/direct/inner_loops-inl.h"
+#include "simd/norm/direct/row_stats-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+template <class T>
+struct Spaced {
+  T* data;
+  size_t step;  // Elements from one row to the next.
+  HWY_INLINE T* operator[](size_t row) const { return data + row * step; }
+  HWY_INLINE Spaced From(size_t row) const { return {(*this)[row], step}; }
+};
+
+// The rows [begin, end) of a batch, and one block of each.
+struct BlockOfRows {
+  size_t begin;
+  size_t end;
+  size_t column;
+  size_t count;
+  size_t index;  // In Batch, of this block of the batch's first row.
+};
+
+// Where a batch's rows are read from, and where their sums go; see Unread.
+template <class T>
+struct Sources {
+  Spaced<const T> x, residual;
+  Spaced<T> kept, streamed;
+
+  template <bool kAdd, bool kStream>
+  HWY_INLINE Unread<T> At(size_t row, size_t column) const {
+    if constexpr (!kAdd) return {x[row] + column, nullptr, nullptr, nullptr};
+    return {x[row] + column, residual[row] + column, kept[row] + column,
+            kStream && streamed.data != nullptr ? streamed[row] + column : nullptr};
+  }
+};
+
+// What a streaming strip fetches during a batch's sweeps: the rows `distance` after its sources,
+// and a further `bytes`. They need not exist.
+template <class T>
+struct Ahead {
+  Spaced<const T> x, residual;
+  size_t distance;
+  size_t bytes;
+
+  HWY_INLINE Lookahead<T> At(size_t row, size_t column) const {
+    const auto address = [&](Spaced<const T> rows) FUSENORM_LAMBDA {
+      return reinterpret_cast<uintptr_t>(rows.data) +
+             ((row + distance) * rows.step + column) * sizeof(T) + bytes;
+    };
+    return {address(x), residual.data == nullptr ? 0 : address(residual)};
+  }
+};
+
+// What a batch's rows are written from and to.
+template <class T, class W>
+struct Sinks {
+  Spaced<const T> s;
+  Spaced<T> y;
+  Spaced<const W> weight, bias;
+
+  HWY_INLINE Unwritten<T> At(size_t row, size_t column, const Batch& batch) const {
+    return {s[row] + column, y[row] + column, batch.scale(row)};
+  }
+  HWY_INLINE Parameters<W> ParametersAt(size_t row, size_t column) const {
+    return {weight[row] + column, bias[row] + column};
+  }
+};
+
+template <class T, bool kAdd>
+HWY_INLINE void FindPivots(const Sources<T>& sources, const BlockOfRows& block, Batch& batch) {
+  for (size_t row = block.begin; row < block.end; ++row) {
+    const T* x = sources.x[row] + block.column;
+    batch.pivot(block.index + row) =
+        kAdd ? PivotOf<T>(RoundedSum<T>{x, sources.residual[row] + block.column})
+             : PivotOf<T>(PlainSource<T>{x});
+  }
+}
+
+// Calls run<kSubtract>(). Subtracting 0 changes no bits, so a loop that leaves it out is optional.
+template <bool kCentred, bool kWorthALoop, class Run>
+HWY_INLINE void SubtractingUnless(bool zero, const Run& run) {
+  if constexpr (kCentred && kWorthALoop) {
+    if (HWY_LIKELY(zero)) return run.template operator()<false>();
+  }
+  run.template operator()<kCentred>();
+}
+
+template <class T, bool kCentred, bool kAdd, bool kStream>
+HWY_NOINLINE void Read(const Sources<T>& from, const Ahead<T>& ahead, const BlockOfRows& rows,
+                       Batch& batch) {
+  const Sources<T> sources = from;
+  const BlockOfRows block = rows;
+  for (size_t row = block.begin; row < block.end; ++row) {
+    const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
+    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+    const auto fetch = [&](size_t i) FUSENORM_LAMBDA {
+      if constexpr (kStream) lookahead.Fetch(i / 2, kChunk / 2);
+    };
+    const Unread<T> unread = sources.template At<kAdd, kStream>(row, block.column);
+    SubtractingUnless<kCentred, true>(pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+      batch.SetSums(block.index + row, ReadBlock<kCentred, kSubtract, kAdd, kStream>(
+                                           unread, pivot, block.count, fetch));
+    });
+  }
+}
+
+template <class T, class W, bool kCentred, bool kStream, size_t kRows>
+HWY_NOINLINE void Write(const Sinks<T, W>& to, const Ahead<T>& ahead, const BlockOfRows& rows,
+                        const Batch& batch) {
+  const Sinks<T, W> sinks = to;
+  const BlockOfRows block = rows;
+  for (size_t row = block.begin; row < block.end; row += kRows) {
+    Unwritten<T> together[kRows];
+    bool zero = true;
+    FUSENORM_UNROLL
+    for (size_t r = 0; r < kRows; ++r) {
+      together[r] = sinks.At(row + r, block.column, batch);
+      zero &= together[r].scale.mean == 0;
+    }
+    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+    SubtractingUnless<kCentred, std::is_same_v<T, W>>(zero, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+      WriteBlocks<kCentred, kSubtract, kStream, kRows>(
+          together, sinks.ParametersAt(row, block.column), lookahead, block.count);
+    });
+  }
+}
+
+template <class T, class W, bool kCentred, bool kAdd, bool kStream>
+HWY_NOINLINE void WriteAndRead(const Sinks<T, W>& to, const Sources<T>& from, const Ahead<T>& ahead,
+                               const BlockOfRows& rows, Batch& batch) {
+  const Sinks<T, W> sinks = to;
+  const Sources<T> sources = from;
+  const BlockOfRows block = rows;
+  for (size_t row = block.begin; row < block.end; ++row) {
+    const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
+    const Unwritten<T> earlier = sinks.At(row, block.column, batch);
+    const Unread<T> later = sources.template At<kAdd, kStream>(row, block.column);
+    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+    const bool zero = pivot == 0 && earlier.scale.mean == 0;
+    SubtractingUnless<kCentred, std::is_same_v<T, W>>(zero, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+      batch.SetSums(block.index + row, WriteAndReadBlock<kCentred, kSubtract, kAdd, kStream>(
+                                           earlier, sinks.ParametersAt(row, block.column), later,
+                                           pivot, lookahead, block.count));
+    });
+  }
+}
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_NORM_DIRECT_ROW_LOOPS_INL_H_

@@ -1,0 +1,70 @@
+// The usual int8 call, one block to a row and no options, in the fewest sweeps.
+
+#ifndef FUSENORM_SIMD_NORM_GENERAL_INT8_ROW_INL_H_
+#define FUSENORM_SIMD_NORM_GENERAL_INT8_ROW_INL_H_
+
+#include "simd/norm/general/inner_loops-inl.h"
+#include "simd/norm/paths.h"
+#include "simd/quant/codes-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+// Quantizing leaves the memory system idle, so it fetches the same columns of the next row.
+HWY_INLINE Upcoming NextRowOfX(const NormCall& call, size_t row, size_t column) {
+  return {reinterpret_cast<uintptr_t>(InputElements(call.x, row).At(column)) + call.x.stride,
+          kChunk * ElementBytes(call.x.type)};
+}
+
+// A per-token scale has to wait for the whole row, which goes through `tile`. A fixed scale is
+// taken on trust, and the sweep that uses it finds out whether it suited.
+template <bool kCentred, class W>
+HWY_NOINLINE bool Int8Row(const NormCall& call, size_t row, const float* s, const Scale& scale,
+                          float* tile) {
+  const PlainY<kCentred, W> y_at(call, 0, s, scale);
+  const size_t count = call.cols;
+  int8_t* codes = RowOf<int8_t>(call.y, row);
+  Upcoming upcoming = NextRowOfX(call, row, 0);
+  const auto store = [&](const Chunk& y, const QuickDivision& divide, size_t i) FUSENORM_LAMBDA {
+    FetchOneStep(upcoming);
+    StoreCodes(MakeChunk([&](size_t k) FUSENORM_LAMBDA { return divide(y.v[k]); }), codes + i);
+  };
+
+  Magnitudes lanes = hn::Zero(di);
+  if (call.y_fixed_scale != 0) {
+    const QuickDivision divide(call.y_fixed_scale);
+    for (size_t i = count; i != 0; i -= kChunk) {
+      const Chunk y = y_at(i - kChunk);
+      lanes = hn::Max(lanes, MagnitudesOf(y));
+      store(y, divide, i - kChunk);
+    }
+    return QuickDivision::Suits(Largest(lanes), call.y_fixed_scale);
+  }
+
+  for (size_t i = count; i != 0; i -= kChunk) {
+    const Chunk y = y_at(i - kChunk);
+    lanes = hn::Max(lanes, MagnitudesOf(y));
+    StoreChunk(y, tile + i - kChunk);
+  }
+  const float largest = Largest(lanes);
+  if (!QuickDivision::Suits(largest, largest / 127)) return false;
+  call.y_scales[row] = largest / 127;
+  const QuickDivision divide(largest / 127);
+  for (size_t i = 0; i != count; i += kChunk) store(LoadChunk(tile + i), divide, i);
+  return true;
+}
+
+// Returns false if the row has still to be written, which is so for any other call.
+template <bool kCentred>
+HWY_INLINE bool QuantizeWholeRow(const NormCall& call, size_t row, const float* s, size_t count,
+                                 const Scale& scale, float* tile) {
+  if (FUSENORM_SCALAR || call.y.type != FUSENORM_I8 || count != call.cols || count > kBlock ||
+      count % kChunk != 0 || !NeedsNoOptions(call)) {
+    return false;
+  }
+  return VisitFloat(call.weight.type,
+                    [&]<class W>(W) { return Int8Row<kCentred, W>(call, row, s, scale, tile); });
+}
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_NORM_GENERAL_INT8_ROW_INL_H_

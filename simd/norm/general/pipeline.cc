@@ -1,0 +1,191 @@
+// The tiled path: each block of s goes through a float32 tile on the stack, and quantized output
+// through another. A group longer than a tile is composed twice, and stores its sum the second
+// time, since that may overwrite the residual.
+
+#include <algorithm>
+#include <cmath>
+
+#include "simd/norm/general/inner_loops-inl.h"
+#include "simd/norm/general/int8_row-inl.h"
+#include "simd/norm/paths.h"
+#include "simd/quant/quantize.h"
+
+FUSENORM_BEGIN_TARGET
+namespace {
+
+// Collects a row of y, across groups, until there is enough of it to quantize.
+class Quantizer {
+ public:
+  explicit Quantizer(const NormCall& call)
+      : call_(call),
+        per_token_(call.y.type == FUSENORM_I8 && call.y_fixed_scale == 0),
+        capacity_(per_token_ ? kBlock : kQuantizedAtOnce) {}
+
+  // A per-token scale needs the row's largest value, so a long row takes a sweep to find it.
+  bool needs_survey() const { return per_token_ && call_.cols > capacity_; }
+
+  void StartRow(size_t row, bool survey) {
+    if (!surveying_) largest_ = 0;
+    row_ = row;
+    surveying_ = survey;
+    flushed_ = 0;
+  }
+
+  size_t room() const { return capacity_ - held_; }
+  float* next() { return values_ + held_; }
+
+  void Advance(size_t count) {
+    held_ += count;
+    if (held_ < capacity_ && flushed_ + held_ < call_.cols) return;
+    if (call_.y.type == FUSENORM_I8) largest_ = LargestMagnitude(values_, held_, largest_);
+    if (!surveying_) Flush();
+    flushed_ += held_;
+    held_ = 0;
+  }
+
+ private:
+  void Flush() {
+    const Upcoming next = NextRowOfX(call_, row_, flushed_);
+    if (call_.y.type == FUSENORM_Q8_0) {
+      auto* blocks = RowOf<BlockQ8_0>(call_.y, row_) + flushed_ / BlockQ8_0::kValues;
+      QuantizeQ8_0(values_, held_, blocks, next);
+    } else if (call_.y.type == FUSENORM_Q8_K) {
+      auto* blocks = RowOf<BlockQ8_K>(call_.y, row_) + flushed_ / BlockQ8_K::kValues;
+      QuantizeQ8_K(values_, held_, blocks, next);
+    } else {
+      const float scale = per_token_ ? largest_ / 127 : call_.y_fixed_scale;
+      if (per_token_) call_.y_scales[row_] = scale;
+      std::fill(values_ + held_, values_ + hwy::RoundUpTo(held_, kChunk), 0.0f);
+      QuantizeI8(values_, held_, largest_, scale, RowOf<int8_t>(call_.y, row_) + flushed_, next);
+    }
+  }
+
+  const NormCall& call_;
+  const bool per_token_;
+  const size_t capacity_;
+  size_t row_ = 0;
+  size_t flushed_ = 0;
+  size_t held_ = 0;
+  bool surveying_ = false;
+  float largest_ = 0;
+  alignas(64) float values_[kBlock];
+};
+
+template <bool kCentred>
+class TiledNormalizer {
+ public:
+  explicit TiledNormalizer(const NormCall& call)
+      : call_(call), needs_no_tile_(NeedsNoTile(call)), quantizer_(call) {}
+
+  void Normalize(size_t row) {
+    if (quantizer_.needs_survey()) Sweep(row, /*last=*/false);
+    Sweep(row, /*last=*/true);
+  }
+
+  void ExportMoments(size_t row) {
+    for (size_t group = 0; group < call_.groups; ++group) {
+      const Moments moments = Measure(row, group, /*store_sum=*/false, /*eps=*/0);
+      call_.moments_out[row * call_.groups + group] = {call_.width, moments.mean(), moments.m2};
+    }
+  }
+
+ private:
+  const float* Compose(size_t row, size_t column, size_t count, bool store_sum) {
+    if (needs_no_tile_) return RowOf<float>(call_.x, row) + column;
+    const bool in_sum = store_sum && SumServesAsTile(call_);
+    ComposeTile(call_, row, column, count, store_sum, in_sum ? nullptr : tile_);
+    return in_sum ? RowOf<float>(call_.sum, row) + column : tile_;
+  }
+
+  // Leaves the group's last block in `values_`.
+  Moments Measure(size_t row, size_t group, bool store_sum, float eps) {
+    Moments moments{};
+    for (size_t i = 0, count = 0; i < call_.width; i += count) {
+      count = BlockLength(call_.width - i);
+      values_ = Compose(row, group * call_.width + i, count, store_sum);
+      moments = Merge(moments, BlockMoments<kCentred>(values_, count, eps));
+    }
+    return moments;
+  }
+
+  static Moments Import(const fusenorm_moments& given) {
+    const auto count = static_cast<double>(given.count);
+    if constexpr (kCentred) return {count, given.mean, 0, given.m2};
+    return {count, 0, 0, given.m2 + count * given.mean * given.mean};
+  }
+
+  void Sweep(size_t row, bool last) {
+    quantizer_.StartRow(row, /*survey=*/!last);
+    const size_t width = call_.width;
+    const bool composed_once = call_.moments == nullptr && width <= kLongestBlock;
+    for (size_t group = 0; group < call_.groups; ++group) {
+      const size_t index = row * call_.groups + group;
+      const Moments moments = call_.moments != nullptr
+                                  ? Import(call_.moments[index])
+                                  : Measure(row, group, last && composed_once, call_.eps);
+      double factor = InverseStd(moments.m2 * (1 / moments.count), call_.eps);
+      ReportStatistics(call_, index, moments, factor);
+      if (call_.gain.data != nullptr) {
+        factor *= InputElements(call_.gain).Value(row) / std::sqrt(moments.count);
+      }
+      for (size_t i = 0, count = 0; i < width; i += count) {
+        count = BlockLength(width - i);
+        const size_t column = group * width + i;
+        if (!composed_once) values_ = Compose(row, column, count, last);
+        Write({row, column, call_.weight_cols == width ? i : column}, count, moments, factor);
+      }
+    }
+  }
+
+  void Write(Place place, size_t count, const Moments& moments, double factor) {
+    const float* values = values_;
+    Scale scale = RowScaleOf(moments, factor);
+    if (!FitsFloat(factor)) {
+      for (size_t i = 0; i < count; ++i) tile_[i] = ExactlyScaled(values[i], moments, factor);
+      values = tile_;
+      scale = kNoScale;
+    }
+    if (IsFloat(call_.y.type)) {
+      const OutputElements y = OutputElements(call_.y, place.row).From(place.column);
+      return FinishTile<kCentred>(call_, place, values, count, scale, y);
+    }
+    if (QuantizeWholeRow<kCentred>(call_, place.row, values, count, scale, quantizer_.next()))
+      return;
+    while (count != 0) {
+      const size_t n = std::min(count, quantizer_.room());
+      FinishTile<kCentred>(call_, place, values, n, scale, {quantizer_.next(), FUSENORM_F32});
+      quantizer_.Advance(n);
+      place = place.After(n);
+      values += n;
+      count -= n;
+    }
+  }
+
+  const NormCall& call_;
+  const bool needs_no_tile_;
+  const float* values_ = nullptr;
+  alignas(64) float tile_[kBlock + kChunk];
+  Quantizer quantizer_;
+};
+
+template <bool kCentred>
+HWY_NOINLINE void RunRows(const NormCall& call, size_t begin, size_t end) {
+  TiledNormalizer<kCentred> normalizer(call);
+  for (size_t row = begin; row < end; ++row) {
+    if (call.moments_out != nullptr) {
+      normalizer.ExportMoments(row);
+    } else {
+      normalizer.Normalize(row);
+    }
+  }
+}
+
+}  // namespace
+
+// Exported moments are always centred; RMSNorm recovers its sum of squares from them.
+void TiledRows(const NormCall& call, size_t begin, size_t end) {
+  const bool centred = call.kind == FUSENORM_LAYER_NORM || call.moments_out != nullptr;
+  (centred ? RunRows<true> : RunRows<false>)(call, begin, end);
+}
+
+FUSENORM_END_TARGET

@@ -1,0 +1,39 @@
+// The exponential and SiLU, from operations that round alike on every target.
+
+#ifndef FUSENORM_SIMD_VEC_EXP_INL_H_
+#define FUSENORM_SIMD_VEC_EXP_INL_H_
+
+#include "simd/dispatch/per_target.h"
+
+FUSENORM_BEGIN_TARGET
+
+// e^x for x <= 0. It is 0 below -87, so that no result is subnormal. A NaN stays a NaN.
+HWY_INLINE Floats ExpNonPositive(Floats x) {
+  // Adding this leaves round(x / ln 2) + 127, the exponent field of 2^n, in the low bits.
+  const Floats shifter = hn::Set(df, 0x1.8p23f + 127);
+  const Floats shifted = Fma(x, hn::Set(df, 1.44269504f), shifter);
+  const Floats n = hn::Sub(shifted, shifter);
+  const Floats r = Fma(n, hn::Set(df, 1.90465430e-9f), Fma(n, hn::Set(df, -0.693147182f), x));
+  // Taylor's series for e^r - 1, whose remainder is below 2^-27 for |r| <= ln(2) / 2. Its terms go
+  // in pairs, since callers wait on the length of this chain more than on the count of operations.
+  const Floats r2 = hn::Mul(r, r);
+  const Floats low = Fma(hn::Set(df, 1.0f / 6), r, hn::Set(df, 0.5f));
+  const Floats middle = Fma(hn::Set(df, 1.0f / 120), r, hn::Set(df, 1.0f / 24));
+  const Floats high = Fma(hn::Set(df, 1.0f / 5040), r, hn::Set(df, 1.0f / 720));
+  const Floats series = Fma(Fma(Fma(high, r2, middle), r2, low), r2, r);
+  const Floats power = hn::BitCast(df, hn::ShiftLeft<23>(hn::BitCast(du, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(df, -87.0f)), Fma(series, power, power));
+}
+
+// x / (1 + e^-t), in a form that cannot overflow.
+HWY_INLINE Floats TimesSigmoid(Floats x, Floats t) {
+  const Floats e = ExpNonPositive(hn::Or(t, hn::SignBit(df)));
+  const Floats numerator = hn::IfThenElse(hn::Lt(t, hn::Zero(df)), hn::Mul(x, e), x);
+  return hn::Div(numerator, hn::Add(hn::Set(df, 1.0f), e));
+}
+
+HWY_INLINE Floats Silu(Floats x) { return TimesSigmoid(x, x); }
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_VEC_EXP_INL_H_

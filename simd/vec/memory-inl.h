@@ -1,0 +1,46 @@
+// Prefetches, and stores that bypass the cache, for calls that outgrow it.
+
+#ifndef FUSENORM_SIMD_VEC_MEMORY_INL_H_
+#define FUSENORM_SIMD_VEC_MEMORY_INL_H_
+
+#include "simd/dispatch/per_target.h"
+
+FUSENORM_BEGIN_TARGET
+
+// Fetches `bytes` that start `distance` bytes after `from`. They need not exist.
+HWY_INLINE void Prefetch(const void* from, size_t distance, size_t bytes) {
+  constexpr size_t kLine = 64;
+  for (size_t offset = 0; offset < bytes; offset += kLine) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + distance + offset));
+  }
+}
+
+// A sweep from memory outruns the hardware's prefetcher at each page's edge.
+inline constexpr size_t kPrefetchDistance = 1024;
+
+// Streams go 16 bytes at a time, all that malloc aligns. Memory is their limit either way.
+inline constexpr size_t kStreamAlignment = 16;
+inline constexpr bool kCanStream = HWY_ARCH_X86 && !FUSENORM_SCALAR;
+
+// Stores a vector: past the cache if kStream and the target can, which needs kStreamAlignment.
+template <bool kStream, class V>
+HWY_INLINE void Put(V v, void* to) {
+  using D = hn::DFromV<V>;
+  constexpr size_t kBytes = hn::MaxLanes(D()) * sizeof(hn::TFromD<D>);
+  if constexpr (!kStream || !kCanStream) {
+    hn::StoreU(v, D(), static_cast<hn::TFromD<D>*>(to));
+  } else if constexpr (kBytes == kStreamAlignment) {
+    const hn::Repartition<uint32_t, D> d32;
+    hn::Stream(hn::BitCast(d32, v), d32, static_cast<uint32_t*>(to));
+  } else {
+#if !FUSENORM_SCALAR
+    Put<true>(hn::LowerHalf(hn::Half<D>(), v), to);
+    Put<true>(hn::UpperHalf(hn::Half<D>(), v), static_cast<char*>(to) + kBytes / 2);
+#endif
+  }
+}
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_VEC_MEMORY_INL_H_

@@ -1,0 +1,236 @@
+// The fusenorm command, as a user runs it.
+
+#include "fusenorm/fusenorm.hpp"
+#include "tests/runtime/hosts/cli/run_command.h"
+#include "tests/support/file_bytes.h"
+#include "tests/support/fixture_folder.h"
+
+namespace fusenorm {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::ElementsAre;
+using testing::FloatNear;
+using testing::HasSubstr;
+using testing::Not;
+using testing::Pointwise;
+
+std::string WithCommas(const std::vector<int32_t>& ids) {
+  std::string text;
+  for (const int32_t id : ids) text += (text.empty() ? "" : ",") + std::to_string(id);
+  return text;
+}
+
+TEST(Command, HelpListsEveryCommandAndItsOptions) {
+  const ScratchFolder folder;
+  const std::string help = Succeeds(folder, "--help");
+  for (const std::string command : {"info", "demo", "norm", "run", "generate"}) {
+    EXPECT_THAT(help, HasSubstr("  " + command + " "));
+    EXPECT_THAT(Succeeds(folder, command + " --help"), HasSubstr("--threads"));
+  }
+  ExpectFailure(folder, "", "Usage", 2);
+  ExpectFailure(folder, "train", "train", 2);
+  ExpectFailure(folder, "info --threads -1", "--threads", 2);
+}
+
+TEST(Command, InfoNamesTheTargetAndThreads) {
+  const ScratchFolder folder;
+  EXPECT_THAT(Succeeds(folder, "info --threads 1"),
+              ContainsRegex("target: +" + std::string(TargetName()) + "\nthreads: +1\n"));
+  EXPECT_THAT(RunCommand(folder, "info", "FUSENORM_TARGET=baseline").out,
+              ContainsRegex("target: +baseline"));
+  ExpectFailure(folder, "info", "mmx", 1, "FUSENORM_TARGET=mmx");
+}
+
+TEST(Command, DemoTimesKernelsAndEveryBlock) {
+  const std::string out = Succeeds(ScratchFolder(), "demo");
+  EXPECT_THAT(out, AllOf(HasSubstr(std::string(TargetName())), HasSubstr("memcpy"),
+                         ContainsRegex("RMSNorm +bf16 +[0-9.]+ +[0-9.]+")));
+  for (const std::string block : {"GPT-2", "BERT", "Llama"}) {
+    EXPECT_THAT(out, ContainsRegex(block + "\\) +[0-9]+ +[0-9.]+ us +[0-9.]+ us"));
+  }
+}
+
+class NormCommand : public testing::Test {
+ protected:
+  NormCommand() {
+    Save("x.npy", {2, 1, 2}, {0.001f, 0.003f, 3, -4});
+    Save("two.npy", {2}, {2, -1});
+  }
+  void Save(const std::string& name, const std::vector<size_t>& shape,
+            const std::vector<float>& values) {
+    io::WriteNpy(folder_ / name, shape, values);
+  }
+  io::Array<float> Normalize(const std::string& arguments) {
+    Succeeds(folder_, "norm -o y.npy " + arguments);
+    return io::ReadNpy<float>(folder_ / "y.npy");
+  }
+  static auto Near(const std::vector<float>& values) { return Pointwise(FloatNear(2e-6f), values); }
+
+  ScratchFolder folder_;
+};
+
+// The first row is small enough for eps to show: 0.001 / sqrt(1e-6 + 1e-5) is 1 / sqrt(11), and
+// 0.001 / sqrt(5e-6 + 1e-6) is 1 / sqrt(6).
+TEST_F(NormCommand, NormalizesTheLastAxisWithEachKindsEps) {
+  const io::Array<float> layer = Normalize("x.npy");
+  EXPECT_THAT(layer.shape, ElementsAre(2, 1, 2));
+  EXPECT_THAT(layer.values, Near({-0.3015113f, 0.3015113f, 1, -1}));
+  EXPECT_THAT(Normalize("x.npy --kind rms").values,
+              Near({0.4082483f, 1.2247449f, 0.8485281f, -1.1313708f}));
+}
+
+TEST_F(NormCommand, AppliesResidualWeightAndBias) {
+  folder_.Write("r.npy",
+                NpyBytes(NpyDict("<i2", "(2, 1, 2)", true), BytesOf<int16_t>({5, 0, 0, 9})));
+  Save("bias.npy", {1, 2}, {10, 20});
+  EXPECT_THAT(Normalize("x.npy --residual r.npy --weight two.npy --bias bias.npy --eps 0").values,
+              Near({12, 21, 8, 19}));
+}
+
+TEST_F(NormCommand, EmptyArrayKeepsItsShape) {
+  for (const std::vector<size_t>& shape : {std::vector<size_t>{0, 3}, {3, 0}}) {
+    Save("empty.npy", shape, {});
+    EXPECT_EQ(Normalize("empty.npy").shape, shape);
+  }
+}
+
+TEST_F(NormCommand, BadInputIsNamed) {
+  Save("scalar.npy", {}, {1});
+  ExpectFailure(folder_, "norm absent.npy -o y.npy", "absent.npy");
+  ExpectFailure(folder_, "norm scalar.npy -o y.npy", "scalar");
+  ExpectFailure(folder_, "norm x.npy -o y.npy --weight x.npy",
+                "--weight x.npy has shape [2, 1, 2]");
+  ExpectFailure(folder_, "norm x.npy -o y.npy --residual two.npy", "the input needs [2, 1, 2]");
+  ExpectFailure(folder_, "norm x.npy -o y.npy --bias ''", "cannot open");
+  ExpectFailure(folder_, "norm x.npy -o y.npy --eps -1", "eps");
+  ExpectFailure(folder_, "norm x.npy -o y.npy --eps ''", "--eps", 2);
+  ExpectFailure(folder_, "norm x.npy -o y.npy --kind batch", "--kind", 2);
+  ExpectFailure(folder_, "norm x.npy", "--output", 2);
+}
+
+TEST_F(NormCommand, WriteThatFailsMidwayLeavesTheOldFile) {
+  Save("large.npy", {9000}, std::vector<float>(9000));
+  folder_.Write("y.npy", "old");
+  ExpectFailure(folder_, "norm large.npy -o y.npy", "cannot write y.npy", 1, "ulimit -f 8 &&");
+  EXPECT_EQ(ReadWholeFile(folder_ / "y.npy"), "old");
+}
+
+TEST_F(NormCommand, WritesIntoAPipe) {
+  Succeeds(folder_, "norm x.npy -o y.npy");
+  const Outcome outcome = RunCommand(folder_, "norm x.npy -o pipe && wait && test -p pipe",
+                                     "mkfifo pipe && { timeout 60 cat pipe & } &&");
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_EQ(outcome.out, ReadWholeFile(folder_ / "y.npy"));
+}
+
+TEST_F(NormCommand, StandardOutputKeepsWhatTheShellPutThere) {
+  Succeeds(folder_, "norm x.npy -o y.npy");
+  folder_.Write("log", "old");
+  Succeeds(folder_, "norm x.npy -o /dev/stdout >>log");
+  EXPECT_EQ(ReadWholeFile(folder_ / "log"), "old" + ReadWholeFile(folder_ / "y.npy"));
+}
+
+TEST(RunModelCommand, WritesTransformersOutputWithTheSameBitsEveryWay) {
+  for (const std::string family : {"gpt2", "bert", "llama"}) {
+    const FixtureFolder folder(family);
+    Succeeds(folder, "run . --ids input_ids.npy -o a.npy");
+    const io::Array<float> output = io::ReadNpy<float>(folder / "a.npy");
+    EXPECT_THAT(output.shape, ElementsAre(19, family == "bert" ? 20 : 37));
+    EXPECT_LE(ErrorAgainstExpected(folder.path(), output.values), 1e-4) << family;
+    Succeeds(folder, "run . -o b.npy --no-fuse --threads 1 --ids " + WithCommas(folder.Integers()));
+    EXPECT_TRUE(ReadWholeFile(folder / "a.npy") == ReadWholeFile(folder / "b.npy")) << family;
+  }
+}
+
+TEST(RunModelCommand, TakesIdsAsPythonPrintsAndSavesThem) {
+  const FixtureFolder folder("llama");
+  folder.Write("batch.npy", NpyBytes(NpyDict("<u2", "(1, 3)"), BytesOf<uint16_t>({1, 2, 3})));
+  Succeeds(folder, "run . --ids 1,2,3 -o a.npy");
+  for (const std::string ids : {"'[1, 2, 3]'", "batch.npy"}) {
+    Succeeds(folder, "run . -o b.npy --ids " + ids);
+    EXPECT_TRUE(ReadWholeFile(folder / "a.npy") == ReadWholeFile(folder / "b.npy")) << ids;
+  }
+}
+
+TEST(RunModelCommand, ShowsTheGraphAndTheProfile) {
+  const FixtureFolder folder("gemma3");
+  EXPECT_THAT(Succeeds(folder, "run . --dump-graph"),
+              AllOf(HasSubstr("= add_norm("), Not(HasSubstr("= add("))));
+  EXPECT_THAT(Succeeds(folder, "run . --dump-graph --no-fuse"), HasSubstr("= add("));
+  EXPECT_THAT(Succeeds(folder, "run . --ids 1,2 --profile"),
+              AllOf(ContainsRegex("add_norm +4 "), ContainsRegex("norms.*: [0-9.]+%")));
+}
+
+TEST(RunModelCommand, BadInputIsNamed) {
+  const FixtureFolder folder("gpt2");
+  folder.Write("batch.npy", NpyBytes(NpyDict("|u1", "(2, 2)"), "\1\2\3\4"));
+  const std::pair<std::string, const char*> cases[] = {
+      {"1,37", "37"},
+      {"1,-2", "-2"},
+      {"4294967297", "4294967297"},
+      {"1,two", "\"two\" is not a token id"},
+      {"1,,2", "is not a token id"},
+      {"1.5", "\"1.5\" is not a token id"},
+      {"''", "--ids is empty"},
+      {"batch.npy", "one sequence"},
+      {WithCommas(std::vector<int32_t>(41)), "only 40 positions"}};
+  for (const auto& [ids, cause] : cases)
+    ExpectFailure(folder, "run . -o y.npy --ids " + ids, cause);
+  ExpectFailure(folder, "run absent --ids 1 -o y.npy", "absent");
+  ExpectFailure(folder, "run . --ids 1 -o absent/y.npy", "absent/y.npy");
+  ExpectFailure(folder, "run . --ids 1", "--output", 2);
+  ExpectFailure(folder, "run . -o y.npy", "--ids", 2);
+}
+
+TEST(GenerateCommand, GivesTransformersGreedyTokens) {
+  for (const char* family : {"gpt2", "llama", "qwen2", "qwen3", "gemma2", "gemma3"}) {
+    const FixtureFolder folder(family);
+    const Outcome outcome = RunCommand(folder, "generate . --ids input_ids.npy -n 12");
+    EXPECT_EQ(outcome.out, WithCommas(folder.Integers("greedy.npy")) + "\n") << family;
+    EXPECT_THAT(outcome.err, ContainsRegex("[0-9] tokens/s"));
+  }
+}
+
+TEST(GenerateCommand, StopsAfterAnEndOfSequenceId) {
+  const FixtureFolder folder("qwen3");
+  const std::vector<int32_t> greedy = folder.Integers("greedy.npy");
+  const auto second =
+      std::find_if(greedy.begin(), greedy.end(), [&](int32_t id) { return id != greedy[0]; });
+  ASSERT_LT(second + 1, greedy.end());
+  const std::string command = "generate . --ids input_ids.npy -n 12";
+  folder.Set("\"eos_token_id\": " + std::to_string(greedy[0]));
+  EXPECT_EQ(Succeeds(folder, command), std::to_string(greedy[0]) + "\n");
+  folder.Write("generation_config.json",
+               "{\"eos_token_id\": [99, " + std::to_string(*second) + "]}");
+  EXPECT_EQ(Succeeds(folder, command), WithCommas({greedy.begin(), second + 1}) + "\n");
+}
+
+TEST(GenerateCommand, CountIsDecimal) {
+  const FixtureFolder folder("gpt2");
+  EXPECT_EQ(Succeeds(folder, "generate . --ids 1 -n 010"),
+            Succeeds(folder, "generate . --ids 1 -n 10"));
+  ExpectFailure(folder, "generate . --ids 1 -n 0x10", "--tokens", 2);
+}
+
+// The whole cache would take 32 GB.
+TEST(GenerateCommand, LimitThatIsNotReachedCostsNoMemory) {
+  const FixtureFolder folder("gemma2.default_head_dim");
+  const std::string first = Succeeds(folder, "generate . --ids 1 -n 1");
+  folder.Set("\"eos_token_id\": " + first);
+  EXPECT_EQ(Succeeds(folder, "generate . --ids 1 -n 16000000"), first);
+}
+
+TEST(GenerateCommand, UsesEveryPositionAndNoMore) {
+  const FixtureFolder folder("gpt2");
+  const std::string out = Succeeds(folder, "generate . --ids 1 -n 40");
+  EXPECT_EQ(std::count(out.begin(), out.end(), ','), 39);
+  EXPECT_EQ(Succeeds(folder, "generate . --ids 1 -n 0"), "\n");
+  ExpectFailure(folder, "generate . --ids 1 -n 41", "only 40 positions");
+  ExpectFailure(folder, "generate . --ids 1 -n -1", "--tokens", 2);
+  ExpectFailure(FixtureFolder("bert"), "generate . --ids 1", "needs a decoder");
+}
+
+}  // namespace
+}  // namespace fusenorm

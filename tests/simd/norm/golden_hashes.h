@@ -1,0 +1,43 @@
+// The one set of output hashes that AVX2, AVX-512 and NEON must all give. Each covers the outputs
+// of the random calls drawn from a seed, every one of which the reference has just checked.
+//
+// A deliberate change to the arithmetic or to the draws changes them; the failure prints the new
+// one.
+
+#ifndef FUSENORM_TESTS_SIMD_NORM_GOLDEN_HASHES_H_
+#define FUSENORM_TESTS_SIMD_NORM_GOLDEN_HASHES_H_
+
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <cstdio>
+
+#include "fusenorm/fusenorm.hpp"
+
+namespace fusenorm::test {
+
+struct Golden {
+  uint64_t seed;
+  uint64_t hash;
+};
+
+inline constexpr Golden kNormHashes[] = {
+    {1, 0x7608E3FC94162728},
+    {2, 0xE982CDE8887AF6BD},
+    {3, 0xAA741645E5219DC7},
+};
+
+inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
+
+inline void ExpectGolden(const Golden& golden, uint64_t hash) {
+  if (TargetName() == "baseline") {
+    std::puts("hash skipped: the baseline has no FMA, and does not promise the same bits");
+    return;
+  }
+  EXPECT_EQ(hash, golden.hash) << "{" << golden.seed << ", 0x" << std::hex << std::uppercase << hash
+                               << "}";
+}
+
+}  // namespace fusenorm::test
+
+#endif  // FUSENORM_TESTS_SIMD_NORM_GOLDEN_HASHES_H_
