@@ -59,7 +59,7 @@ bool ResolveChannelCall(simd::ChannelCall& call) {
   operands.AddVector("bias", call.bias, call.channels);
   operands.AddVector("running_mean", call.running_mean, call.channels);
   operands.AddVector("running_variance", call.running_variance, call.channels);
-  operands.AddOutput("y", call.y.data, FloatPacking("y", call.y.type), 1, values, call.y.stride, x);
+  operands.AddOutput("y", call.y.data, FloatInfo("y", call.y.type), 1, values, call.y.stride, x);
   const size_t sets = call.batch / call.set_samples * (call.channels / call.set_channels);
   operands.AddOutputArray("mean", call.mean, sets);
   operands.AddOutputArray("variance", call.variance, sets);

@@ -1,5 +1,5 @@
 // A set is cut into pieces at points that its own size fixes, and the pieces' moments are merged in
-// order. So the bits are the same whether threads share out the panels or the pieces of each.
+// order. So the bits are the same whether threads share out the set ranges or the pieces of each.
 
 #include "runtime/ops/channel_norm.h"
 
@@ -13,7 +13,7 @@ namespace fusenorm {
 namespace {
 
 using simd::Moments;
-using simd::Panel;
+using simd::SetRange;
 
 // This bounds the scratch memory, at 1 MiB, and the threads that one set can use.
 constexpr size_t kMaxPieces = 64;
@@ -29,33 +29,34 @@ class ChannelNorm {
       : call_(call), sets_per_sample_(call.channels / call.set_channels) {
     const bool last = call.layout == FUSENORM_CHANNELS_LAST;
     kernels_ = last ? simd::ActiveChannelKernels().last : simd::ActiveChannelKernels().first;
-    panel_sets_ = last ? std::min(sets_per_sample_, simd::kMaxPanelSets) : 1;
-    panels_per_sample_ = (sets_per_sample_ + panel_sets_ - 1) / panel_sets_;
+    range_sets_ = last ? std::min(sets_per_sample_, simd::kMaxSets) : 1;
+    ranges_per_sample_ = (sets_per_sample_ + range_sets_ - 1) / range_sets_;
     length_ = call.set_samples * call.spatial * (last ? 1 : call.set_channels);
-    grain_ = last ? 1024 : 4 * simd::kBlock;
+    grain_ = last ? 1024 : 4 * simd::kStatBlock;
     pieces_ = std::clamp<size_t>(length_ / grain_, 1, kMaxPieces);
   }
 
   void Run(Pool* pool) const {
-    const size_t panels = call_.batch / call_.set_samples * panels_per_sample_;
+    const size_t set_ranges = call_.batch / call_.set_samples * ranges_per_sample_;
     const size_t nanos = call_.batch * call_.channels * call_.spatial / (call_.silu ? 2 : 7);
     const size_t threads = pool == nullptr ? 1 : pool->threads;
-    // Whole panels are better when they share out evenly: each is still in cache for its second
-    // sweep.
-    if (panels % threads == 0 || panels >= 4 * threads || pieces_ == 1) {
-      return ForEachRange(pool, panels, nanos, [this](Range range) {
+    // Whole set ranges are better when they share out evenly: each is still in cache for its second
+    // loop.
+    if (set_ranges % threads == 0 || set_ranges >= 4 * threads || pieces_ == 1) {
+      return ForEachRange(pool, set_ranges, nanos, [this](Range range) {
         for (size_t i = range.begin; i < range.end; ++i) RunWhole(i);
       });
     }
-    std::vector<Moments> scratch(pieces_ * panel_sets_);
-    for (size_t i = 0; i < panels; ++i) RunInPieces(i, pool, nanos / panels, scratch.data());
+    std::vector<Moments> scratch(pieces_ * range_sets_);
+    for (size_t i = 0; i < set_ranges; ++i)
+      RunInPieces(i, pool, nanos / set_ranges, scratch.data());
   }
 
  private:
-  Panel PanelAt(size_t index) const {
-    const size_t set = index % panels_per_sample_ * panel_sets_;
-    return {index / panels_per_sample_, set * call_.set_channels,
-            std::min(panel_sets_, sets_per_sample_ - set)};
+  SetRange SetRangeAt(size_t index) const {
+    const size_t set = index % ranges_per_sample_ * range_sets_;
+    return {index / ranges_per_sample_, set * call_.set_channels,
+            std::min(range_sets_, sets_per_sample_ - set)};
   }
 
   size_t PieceStart(size_t piece) const {
@@ -63,16 +64,16 @@ class ChannelNorm {
     return piece == 0 ? 0 : ShardOf(length_ / grain_, piece, pieces_).begin * grain_;
   }
 
-  void Measure(Panel panel, size_t piece, Moments* moments) const {
-    kernels_.measure(call_, panel, PieceStart(piece), PieceStart(piece + 1), moments);
+  void Measure(SetRange set_range, size_t piece, Moments* moments) const {
+    kernels_.measure(call_, set_range, PieceStart(piece), PieceStart(piece + 1), moments);
   }
 
   // Past the cache it goes from the end, since that is what the cache still holds.
-  void Apply(Panel panel, Range pieces, const Moments* moments) const {
+  void Apply(SetRange set_range, Range pieces, const Moments* moments) const {
     const size_t step = call_.stream ? kMaxPieces / 8 : kMaxPieces;
     for (size_t end = pieces.end, begin = 0; end > pieces.begin; end = begin) {
       begin = end - std::min(step, end - pieces.begin);
-      kernels_.apply(call_, panel, PieceStart(begin), PieceStart(end), moments);
+      kernels_.apply(call_, set_range, PieceStart(begin), PieceStart(end), moments);
     }
   }
 
@@ -82,16 +83,16 @@ class ChannelNorm {
 
   bool HasRunningStatistics() const { return call_.running_mean.data != nullptr; }
 
-  void ReadRunningStatistics(Panel panel, Moments* moments) const {
-    for (size_t set = 0; set < panel.sets; ++set) {
-      moments[set] = {1, ValueAt(call_.running_mean, panel.channel + set), 0,
-                      ValueAt(call_.running_variance, panel.channel + set)};
+  void ReadRunningStatistics(SetRange set_range, Moments* moments) const {
+    for (size_t set = 0; set < set_range.sets; ++set) {
+      moments[set] = {1, ValueAt(call_.running_mean, set_range.channel + set), 0,
+                      ValueAt(call_.running_variance, set_range.channel + set)};
     }
   }
 
-  void Report(Panel panel, const Moments* moments) const {
-    size_t index = panel.sample * sets_per_sample_ + panel.channel / call_.set_channels;
-    for (const Moments* set = moments; set != moments + panel.sets; ++set, ++index) {
+  void Report(SetRange set_range, const Moments* moments) const {
+    size_t index = set_range.sample * sets_per_sample_ + set_range.channel / call_.set_channels;
+    for (const Moments* set = moments; set != moments + set_range.sets; ++set, ++index) {
       if (call_.mean != nullptr) call_.mean[index] = set->ReportedMean();
       if (call_.variance != nullptr)
         call_.variance[index] = static_cast<float>(set->m2 / set->count);
@@ -99,43 +100,44 @@ class ChannelNorm {
   }
 
   void RunWhole(size_t index) const {
-    const Panel panel = PanelAt(index);
-    Moments moments[simd::kMaxPanelSets];
+    const SetRange set_range = SetRangeAt(index);
+    Moments moments[simd::kMaxSets];
     if (HasRunningStatistics()) {
-      ReadRunningStatistics(panel, moments);
+      ReadRunningStatistics(set_range, moments);
     } else {
-      Measure(panel, 0, moments);
+      Measure(set_range, 0, moments);
       for (size_t piece = 1; piece < pieces_; ++piece) {
-        Moments more[simd::kMaxPanelSets];
-        Measure(panel, piece, more);
-        MergeInto(moments, more, panel.sets);
+        Moments more[simd::kMaxSets];
+        Measure(set_range, piece, more);
+        MergeInto(moments, more, set_range.sets);
       }
     }
-    Report(panel, moments);
-    Apply(panel, {0, pieces_}, moments);
+    Report(set_range, moments);
+    Apply(set_range, {0, pieces_}, moments);
   }
 
   void RunInPieces(size_t index, Pool* pool, size_t nanos, Moments* moments) const {
-    const Panel panel = PanelAt(index);
+    const SetRange set_range = SetRangeAt(index);
     const size_t measured = HasRunningStatistics() ? 0 : pieces_;
     ForEachRange(pool, measured, nanos / 2, [&](Range range) {
-      for (size_t i = range.begin; i < range.end; ++i) Measure(panel, i, moments + i * panel.sets);
+      for (size_t i = range.begin; i < range.end; ++i)
+        Measure(set_range, i, moments + i * set_range.sets);
     });
     {
       const DefaultFloatMode mode;
-      if (HasRunningStatistics()) ReadRunningStatistics(panel, moments);
+      if (HasRunningStatistics()) ReadRunningStatistics(set_range, moments);
       for (size_t i = 1; i < measured; ++i)
-        MergeInto(moments, moments + i * panel.sets, panel.sets);
-      Report(panel, moments);
+        MergeInto(moments, moments + i * set_range.sets, set_range.sets);
+      Report(set_range, moments);
     }
-    ForEachRange(pool, pieces_, nanos / 2, [&](Range range) { Apply(panel, range, moments); });
+    ForEachRange(pool, pieces_, nanos / 2, [&](Range range) { Apply(set_range, range, moments); });
   }
 
   const simd::ChannelCall& call_;
   const size_t sets_per_sample_;
   simd::ChannelKernels::Layout kernels_;
-  size_t panel_sets_;
-  size_t panels_per_sample_;
+  size_t range_sets_;
+  size_t ranges_per_sample_;
   size_t length_;  // Of a set, in the kernel's units.
   size_t grain_;   // Pieces start at multiples of this.
   size_t pieces_;

@@ -101,7 +101,7 @@ void RunWeightNorm(size_t rows, size_t cols, fusenorm_input v, fusenorm_input g,
   Operands operands;
   const Operands::Set direction = operands.AddMatrix("v", v, rows, cols);
   operands.AddVector("g", g, rows);
-  operands.AddOutput("w", w.data, FloatPacking("w", w.type), rows, cols, w.stride, direction);
+  operands.AddOutput("w", w.data, FloatInfo("w", w.type), rows, cols, w.stride, direction);
 
   NormCall call{fusenorm_args_init(FUSENORM_RMS_NORM, rows, cols, 0)};
   call.x = v;

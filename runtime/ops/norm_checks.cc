@@ -45,7 +45,7 @@ void ResolveGroups(NormCall& call) {
 }
 
 template <class Block>
-Packing BlockPacking(const char* type, size_t cols) {
+TypeInfo QuantTypeInfo(const char* type, size_t cols) {
   if (cols % Block::kValues != 0) {
     Fail(FUSENORM_INVALID_ARGUMENT, "cols is %zu: y.type %s needs a multiple of its block of %zu",
          cols, type, Block::kValues);
@@ -53,11 +53,11 @@ Packing BlockPacking(const char* type, size_t cols) {
   return {Block::kValues, sizeof(Block), alignof(Block)};
 }
 
-Packing OutputPacking(const NormCall& call) {
-  if (IsFloat(call.y.type)) return FloatPacking("y", call.y.type);
-  if (call.y.type == FUSENORM_I8) return kPackingOf<int8_t>;
-  if (call.y.type == FUSENORM_Q8_0) return BlockPacking<simd::BlockQ8_0>("Q8_0", call.cols);
-  if (call.y.type == FUSENORM_Q8_K) return BlockPacking<simd::BlockQ8_K>("Q8_K", call.cols);
+TypeInfo OutputInfo(const NormCall& call) {
+  if (IsFloat(call.y.type)) return FloatInfo("y", call.y.type);
+  if (call.y.type == FUSENORM_I8) return kInfoOf<int8_t>;
+  if (call.y.type == FUSENORM_Q8_0) return QuantTypeInfo<simd::QuantBlockQ8_0>("Q8_0", call.cols);
+  if (call.y.type == FUSENORM_Q8_K) return QuantTypeInfo<simd::QuantBlockQ8_K>("Q8_K", call.cols);
   Fail(FUSENORM_INVALID_ARGUMENT,
        "y.type is %d: it must be FUSENORM_F32, _F16, _BF16, _I8, _Q8_0 or _Q8_K", call.y.type);
 }
@@ -110,7 +110,7 @@ bool ResolveNormCall(NormCall& call) {
   operands.AddVector("x_bias", call.x_bias, cols);
   const size_t statistics = rows * call.groups;  // No more than x has elements.
   if (call.moments_out != nullptr) {
-    if (call.sum.data != nullptr) FloatPacking("sum", call.sum.type);
+    if (call.sum.data != nullptr) FloatInfo("sum", call.sum.type);
     operands.AddOutputArray("moments", call.moments_out, statistics);
   } else {
     if (call.y.data == nullptr) Fail(FUSENORM_INVALID_ARGUMENT, "y.data is null");
@@ -118,10 +118,10 @@ bool ResolveNormCall(NormCall& call) {
     operands.AddVector("bias", call.bias, call.weight_cols);
     operands.AddInputArray("moments", call.moments, statistics);
     if (call.sum.data != nullptr) {
-      operands.AddOutput("sum", call.sum.data, FloatPacking("sum", call.sum.type), rows, cols,
+      operands.AddOutput("sum", call.sum.data, FloatInfo("sum", call.sum.type), rows, cols,
                          call.sum.stride, addends);
     }
-    operands.AddOutput("y", call.y.data, OutputPacking(call), rows, cols, call.y.stride,
+    operands.AddOutput("y", call.y.data, OutputInfo(call), rows, cols, call.y.stride,
                        addends | gate);
     CheckInt8Scale(call);
     operands.AddOutputArray("y_scales", call.y_scales, rows);

@@ -59,21 +59,21 @@ size_t CheckedProduct(size_t a, size_t b, const char* what) {
   return product;
 }
 
-void Operands::FailOnLayout(const Extent& extent, Packing packing, size_t cols) {
-  if (extent.begin % packing.alignment != 0) {
+void Operands::FailOnLayout(const Extent& extent, TypeInfo info, size_t cols) {
+  if (extent.begin % info.alignment != 0) {
     Fail(FUSENORM_INVALID_ARGUMENT, "%s is misaligned: its address must be a multiple of %zu",
-         extent.name, packing.alignment);
+         extent.name, info.alignment);
   }
-  if (cols / packing.values <= PTRDIFF_MAX / packing.bytes) {
+  if (cols / info.values <= PTRDIFF_MAX / info.bytes) {
     if (extent.stride < extent.row_bytes) {
       Fail(FUSENORM_INVALID_ARGUMENT,
            "%s.stride is %zu bytes, shorter than a row of %zu: pass bytes, or 0 for dense rows",
            extent.name, extent.stride, extent.row_bytes);
     }
-    if (extent.stride % packing.alignment != 0) {
+    if (extent.stride % info.alignment != 0) {
       Fail(FUSENORM_INVALID_ARGUMENT,
            "%s.stride is %zu bytes, which leaves rows misaligned: it must be a multiple of %zu",
-           extent.name, extent.stride, packing.alignment);
+           extent.name, extent.stride, info.alignment);
     }
   }
   Fail(FUSENORM_INVALID_ARGUMENT,

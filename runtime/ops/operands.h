@@ -24,18 +24,18 @@ struct Extent {
 };
 
 // How a type lies in memory: `values` of it take `bytes`.
-struct Packing {
+struct TypeInfo {
   size_t values;
   size_t bytes;
   size_t alignment;
 };
 
 template <class T>
-inline constexpr Packing kPackingOf = {1, sizeof(T), alignof(T)};
+inline constexpr TypeInfo kInfoOf = {1, sizeof(T), alignof(T)};
 
 [[noreturn]] void FailOnType(const char* name, fusenorm_type type);
 
-inline Packing FloatPacking(const char* name, fusenorm_type type) {
+inline TypeInfo FloatInfo(const char* name, fusenorm_type type) {
   if (!IsFloat(type)) FailOnType(name, type);
   return {1, ElementBytes(type), ElementBytes(type)};
 }
@@ -57,31 +57,31 @@ class Operands {
   using Set = uint32_t;
 
   // For [rows, cols] with rows `stride` bytes apart. Replaces a stride of 0 by the dense one.
-  Set AddInput(const char* name, const void* data, Packing packing, size_t rows, size_t cols,
+  Set AddInput(const char* name, const void* data, TypeInfo info, size_t rows, size_t cols,
                size_t& stride) {
     Extent& extent = extents_[count_];
     extent.name = name;
     extent.begin = reinterpret_cast<uintptr_t>(data);
     extent.rows = rows;
-    const size_t units = packing.values == 1 ? cols : cols / packing.values;
-    bool bad = __builtin_mul_overflow(units, packing.bytes, &extent.row_bytes);
+    const size_t units = info.values == 1 ? cols : cols / info.values;
+    bool bad = __builtin_mul_overflow(units, info.bytes, &extent.row_bytes);
     extent.stride = stride = stride == 0 ? extent.row_bytes : stride;
     size_t span = 0;
     bad |= __builtin_mul_overflow(rows - 1, stride, &span);
     bad |= __builtin_add_overflow(span, extent.row_bytes, &span);
     bad |= __builtin_add_overflow(extent.begin, span, &extent.end);
     if (bad || (span | stride) > PTRDIFF_MAX || stride < extent.row_bytes ||
-        ((extent.begin | stride) & (packing.alignment - 1)) != 0) {
-      FailOnLayout(extent, packing, cols);
+        ((extent.begin | stride) & (info.alignment - 1)) != 0) {
+      FailOnLayout(extent, info, cols);
     }
     bytes_ += rows * extent.row_bytes;
     return Set{1} << count_++;
   }
 
-  void AddOutput(const char* name, const void* data, Packing packing, size_t rows, size_t cols,
+  void AddOutput(const char* name, const void* data, TypeInfo info, size_t rows, size_t cols,
                  size_t& stride, Set may_replace) {
     const size_t others = count_;
-    AddInput(name, data, packing, rows, cols, stride);
+    AddInput(name, data, info, rows, cols, stride);
     const Extent& output = extents_[others];
     for (size_t i = 0; i < others; ++i) {
       const Extent& other = extents_[i];
@@ -96,7 +96,7 @@ class Operands {
   // Each of these ignores an absent operand.
   Set AddMatrix(const char* name, fusenorm_input& input, size_t rows, size_t cols) {
     if (input.data == nullptr) return 0;
-    return AddInput(name, input.data, FloatPacking(name, input.type), rows, cols, input.stride);
+    return AddInput(name, input.data, FloatInfo(name, input.type), rows, cols, input.stride);
   }
 
   void AddVector(const char* name, fusenorm_input input, size_t length) {
@@ -107,20 +107,20 @@ class Operands {
   template <class T>
   void AddInputArray(const char* name, const T* data, size_t length) {
     size_t stride = 0;
-    if (data != nullptr) AddInput(name, data, kPackingOf<T>, 1, length, stride);
+    if (data != nullptr) AddInput(name, data, kInfoOf<T>, 1, length, stride);
   }
 
   template <class T>
   void AddOutputArray(const char* name, T* data, size_t length) {
     size_t stride = 0;
-    if (data != nullptr) AddOutput(name, data, kPackingOf<T>, 1, length, stride, 0);
+    if (data != nullptr) AddOutput(name, data, kInfoOf<T>, 1, length, stride, 0);
   }
 
   // Whether they are more, together, than the last-level cache holds.
   bool OutgrowCache() const;
 
  private:
-  [[noreturn]] static void FailOnLayout(const Extent& extent, Packing packing, size_t cols);
+  [[noreturn]] static void FailOnLayout(const Extent& extent, TypeInfo info, size_t cols);
 
   // For operands whose spans meet: fails unless their rows pass between each other.
   static void CheckInterleaved(const Extent& output, const Extent& other, bool replaceable);

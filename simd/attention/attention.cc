@@ -1,7 +1,7 @@
-// Attention by blocks of keys with a running softmax, so that only one block's scores ever exist.
+// Attention by key blocks with a running softmax, so that only one key block's scores ever exist.
 //
-// Blocks start at fixed positions, and a key that a query does not see adds an exact zero. That is
-// why a sequence gives the same bits however it is cut into steps and tiles.
+// Key blocks start at fixed positions, and a key that a query does not see adds an exact zero. That
+// is why a sequence gives the same bits however it is cut into steps and tiles.
 
 #include "simd/attention/attention.h"
 
@@ -15,22 +15,22 @@
 FUSENORM_BEGIN_TARGET
 namespace {
 
-// A block holds its keys as panels of [head_dim, kPanelCols], then its values as panels of
-// [kBlockKeys, kPanelCols]. Both products are then the matrix product's tile.
-constexpr size_t kBlockKeys = 128;
+// A key block holds its keys as panels of [head_dim, kPanelCols], then its values as panels of
+// [kKeyBlock, kPanelCols]. Both products are then the matrix product's tile.
+constexpr size_t kKeyBlock = 128;
 constexpr size_t kFetchAheadBytes = 2048;
 
-size_t BlockFloats(size_t head_dim) {
-  return kBlockKeys * (head_dim + hwy::RoundUpTo(head_dim, kPanelCols));
+size_t KeyBlockFloats(size_t head_dim) {
+  return kKeyBlock * (head_dim + hwy::RoundUpTo(head_dim, kPanelCols));
 }
 
 size_t HeadFloats(size_t head_dim, size_t context) {
-  return hwy::RoundUpTo(context, kBlockKeys) / kBlockKeys * BlockFloats(head_dim);
+  return hwy::RoundUpTo(context, kKeyBlock) / kKeyBlock * KeyBlockFloats(head_dim);
 }
 
-float* BlockOf(const AttentionCall& call, size_t kv_head, size_t position) {
+float* KeyBlockOf(const AttentionCall& call, size_t kv_head, size_t position) {
   return call.cache + kv_head * call.head_floats +
-         position / kBlockKeys * BlockFloats(call.shape.head_dim);
+         position / kKeyBlock * KeyBlockFloats(call.shape.head_dim);
 }
 
 // A head is a short piece of a long row, often last written by another core, and the hardware does
@@ -44,18 +44,18 @@ HWY_INLINE void FetchHead(const float* head, size_t dim, size_t rows, size_t str
 
 void Store(const AttentionCall& call, size_t kv_head, size_t token) {
   const size_t dim = call.shape.head_dim;
-  const size_t slot = (call.position + token) % kBlockKeys;
-  float* block = BlockOf(call, kv_head, call.position + token);
+  const size_t slot = (call.position + token) % kKeyBlock;
+  float* key_block = KeyBlockOf(call, kv_head, call.position + token);
   const float* k = call.k + token * call.k_stride + kv_head * dim;
   const float* v = call.v + token * call.v_stride + kv_head * dim;
   FetchHead(k, dim, kTileRows, call.k_stride);
   FetchHead(v, dim, kTileRows, call.v_stride);
-  float* key = block + slot / kPanelCols * kPanelCols * dim + slot % kPanelCols;
+  float* key = key_block + slot / kPanelCols * kPanelCols * dim + slot % kPanelCols;
   for (size_t i = 0; i < dim; ++i) key[i * kPanelCols] = k[i];
-  float* value = block + kBlockKeys * dim + slot * kPanelCols;
+  float* value = key_block + kKeyBlock * dim + slot * kPanelCols;
   for (size_t i = 0; i < hwy::RoundUpTo(dim, kPanelCols); i += kLanes) {
     hn::StoreU(i < dim ? LoadUpTo(v + i, dim - i) : hn::Zero(df), df,
-               value + i / kPanelCols * kPanelCols * kBlockKeys + i % kPanelCols);
+               value + i / kPanelCols * kPanelCols * kKeyBlock + i % kPanelCols);
   }
 }
 
@@ -63,10 +63,10 @@ struct Keys {
   size_t begin;
   size_t end;
 
-  // Those in the block that starts at `base`, counted from there.
+  // Those in the key block that starts at `base`, counted from there.
   Keys Within(size_t base) const {
-    return {std::clamp(begin, base, base + kBlockKeys) - base,
-            std::clamp(end, base, base + kBlockKeys) - base};
+    return {std::clamp(begin, base, base + kKeyBlock) - base,
+            std::clamp(end, base, base + kKeyBlock) - base};
   }
 };
 
@@ -80,12 +80,12 @@ Keys SeenBy(const AttentionCall& call, size_t token) {
 struct Query {
   float peak;           // The largest score.
   float total[kLanes];  // Of exp(score - peak), spread over the lanes.
-  float decay;          // What the latest block's higher peak multiplies earlier terms by.
+  float decay;          // What the latest key block's higher peak multiplies earlier terms by.
   Keys seen;
   float* y;
 };
 
-// Turns the `computed` scores of a block into weights, which are zero outside `seen`.
+// Turns the `computed` scores of a key block into weights, which are zero outside `seen`.
 HWY_INLINE void Weigh(const AttentionShape& shape, Keys computed, Keys seen, float* scores,
                       Query& query) {
   if (shape.soft_cap != 0) {
@@ -120,28 +120,28 @@ HWY_INLINE Lookahead Beyond(const float* panel) {
   return {reinterpret_cast<uintptr_t>(panel) + kFetchAheadBytes, kPanelCols * sizeof(float)};
 }
 
-// Adds the block of keys that starts at `base` to each query's softmax and output.
-void AttendToBlock(const AttentionCall& call, size_t kv_head, size_t base, const float* const* q,
-                   Query* queries, size_t count) {
+// Adds the key block that starts at `base` to each query's softmax and output.
+void AttendToKeyBlock(const AttentionCall& call, size_t kv_head, size_t base, const float* const* q,
+                      Query* queries, size_t count) {
   const size_t dim = call.shape.head_dim;
-  const float* block = BlockOf(call, kv_head, base);
+  const float* key_block = KeyBlockOf(call, kv_head, base);
   const Keys any = Keys{queries[0].seen.begin, queries[count - 1].seen.end}.Within(base);
   const Keys computed{any.begin / kPanelCols * kPanelCols, hwy::RoundUpTo(any.end, kPanelCols)};
 
-  HWY_ALIGN float scores[kTileRows * kBlockKeys];
+  HWY_ALIGN float scores[kTileRows * kKeyBlock];
   for (size_t key = computed.begin; key < computed.end; key += kPanelCols) {
-    const float* panel = block + key * dim;
-    MultiplyTile(count, q, panel, dim, Beyond(panel), scores + key, kBlockKeys);
+    const float* panel = key_block + key * dim;
+    MultiplyTile(count, q, panel, dim, Beyond(panel), scores + key, kKeyBlock);
   }
   const float* weights[kTileRows];
   for (size_t r = 0; r < count; ++r) {
-    Weigh(call.shape, computed, queries[r].seen.Within(base), scores + r * kBlockKeys, queries[r]);
-    weights[r] = scores + r * kBlockKeys + any.begin;
+    Weigh(call.shape, computed, queries[r].seen.Within(base), scores + r * kKeyBlock, queries[r]);
+    weights[r] = scores + r * kKeyBlock + any.begin;
   }
 
   HWY_ALIGN float sums[kTileRows * kPanelCols];
   for (size_t col = 0; col < dim; col += kPanelCols) {
-    const float* panel = block + (dim + col) * kBlockKeys + any.begin * kPanelCols;
+    const float* panel = key_block + (dim + col) * kKeyBlock + any.begin * kPanelCols;
     MultiplyTile(count, weights, panel, any.end - any.begin, Beyond(panel), sums, kPanelCols);
     for (size_t r = 0; r < count; ++r) {
       for (size_t c = col; c < std::min(dim, col + kPanelCols); c += kLanes) {
@@ -175,8 +175,8 @@ bool AttendTile(const AttentionCall& call, size_t kv_head, size_t first_query, s
   }
   const size_t begin = SeenBy(call, first_query / group).begin;
   const size_t end = SeenBy(call, (first_query + count - 1) / group).end;
-  for (size_t base = begin / kBlockKeys * kBlockKeys; base < end; base += kBlockKeys) {
-    AttendToBlock(call, kv_head, base, q, queries, count);
+  for (size_t base = begin / kKeyBlock * kKeyBlock; base < end; base += kKeyBlock) {
+    AttendToKeyBlock(call, kv_head, base, q, queries, count);
   }
   auto nan = hn::FirstN(df, 0);
   for (size_t r = 0; r < count; ++r) {

@@ -19,22 +19,22 @@ struct ChannelCall : fusenorm_channel_args {
   bool stream = false;  // As in NormCall.
 };
 
-// Consecutive sets that are swept together: one if channels are first. If channels are last, each
-// sweep crosses them all, and `begin` and `end` below count rows of channels rather than values.
-struct Panel {
+// Consecutive sets that are read together: one if channels are first. If channels are last, each
+// loop crosses them all, and `begin` and `end` below count rows of channels rather than values.
+struct SetRange {
   size_t sample;  // The first.
   size_t channel;
   size_t sets;
 };
-inline constexpr size_t kMaxPanelSets = 512;
+inline constexpr size_t kMaxSets = 512;
 
 struct ChannelKernels {
   struct Layout {
     // Writes moments[set] for the part [begin, end) of each set.
-    void (*measure)(const ChannelCall& call, Panel panel, size_t begin, size_t end,
+    void (*measure)(const ChannelCall& call, SetRange set_range, size_t begin, size_t end,
                     Moments* moments);
     // Writes y for that part, given the moments of the whole sets.
-    void (*apply)(const ChannelCall& call, Panel panel, size_t begin, size_t end,
+    void (*apply)(const ChannelCall& call, SetRange set_range, size_t begin, size_t end,
                   const Moments* moments);
   };
   Layout first;

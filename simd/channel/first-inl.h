@@ -12,14 +12,14 @@ FUSENORM_BEGIN_TARGET
 // Splits the values [begin, end) of a set at each multiple of `period`, which divides the set's
 // length in one sample. Calls visit(offset in the tensor, offset within that length, count).
 template <class Visitor>
-HWY_INLINE void ForEachRunOfSet(const ChannelCall& call, Panel panel, size_t begin, size_t end,
-                                size_t period, const Visitor& visit) {
+HWY_INLINE void ForEachRunOfSet(const ChannelCall& call, SetRange set_range, size_t begin,
+                                size_t end, size_t period, const Visitor& visit) {
   const size_t length = call.set_channels * call.spatial;
-  size_t sample = panel.sample + begin / length;
+  size_t sample = set_range.sample + begin / length;
   size_t within = begin % length;
   for (size_t count = period - within % period; begin < end; begin += count, count = period) {
     count = std::min(count, end - begin);
-    visit((sample * call.channels + panel.channel) * call.spatial + within, within, count);
+    visit((sample * call.channels + set_range.channel) * call.spatial + within, within, count);
     within += count;
     if (within == length) {
       within = 0;
@@ -31,16 +31,16 @@ HWY_INLINE void ForEachRunOfSet(const ChannelCall& call, Panel panel, size_t beg
 template <class T>
 HWY_NOINLINE Moments MergeRun(Moments moments, const T* x, size_t count, float eps) {
   for (size_t i = 0, n = 0; i < count; i += n) {
-    n = BlockLength(count - i);
-    moments = Merge(moments, BlockMoments<true>(x + i, n, eps));
+    n = StatBlockLength(count - i);
+    moments = Merge(moments, StatBlockMoments<true>(x + i, n, eps));
   }
   return moments;
 }
 
-inline void MeasureChannelsFirst(const ChannelCall& call, Panel panel, size_t begin, size_t end,
-                                 Moments* moments) {
+inline void MeasureChannelsFirst(const ChannelCall& call, SetRange set_range, size_t begin,
+                                 size_t end, Moments* moments) {
   *moments = {};
-  ForEachRunOfSet(call, panel, begin, end, call.set_channels * call.spatial,
+  ForEachRunOfSet(call, set_range, begin, end, call.set_channels * call.spatial,
                   [&](size_t offset, size_t, size_t count) FUSENORM_LAMBDA {
                     *moments = VisitFloat(call.x.type, [&]<class T>(T) {
                       return MergeRun(*moments, static_cast<const T*>(call.x.data) + offset, count,
@@ -59,10 +59,10 @@ inline HWY_NOINLINE void WriteOneChannel(const ChannelCall& call, InputElements 
   });
 }
 
-inline void ApplyChannelsFirst(const ChannelCall& call, Panel panel, size_t begin, size_t end,
-                               const Moments* moments) {
+inline void ApplyChannelsFirst(const ChannelCall& call, SetRange set_range, size_t begin,
+                               size_t end, const Moments* moments) {
   const auto write = [&](size_t offset, size_t within, size_t count) FUSENORM_LAMBDA {
-    const ChannelScale channel(call, panel.channel + within / call.spatial, *moments);
+    const ChannelScale channel(call, set_range.channel + within / call.spatial, *moments);
     const InputElements x = InputElements(call.x).From(offset);
     const OutputElements y = OutputElements(call.y).From(offset);
     if (!channel.extreme()) return WriteOneChannel(call, x, y, count, channel.scale());
@@ -73,7 +73,7 @@ inline void ApplyChannelsFirst(const ChannelCall& call, Panel panel, size_t begi
       WriteOneChannel(call, {exact, FUSENORM_F32}, y.From(i), n, kNoScale);
     }
   };
-  ForEachRunOfSet(call, panel, begin, end, call.spatial, write);
+  ForEachRunOfSet(call, set_range, begin, end, call.spatial, write);
   if (call.stream) hwy::FlushStream();
 }
 

@@ -11,48 +11,49 @@
 
 FUSENORM_BEGIN_TARGET
 
-// Rows [begin, end) and some consecutive channels of a panel.
-struct Tile {
+// Rows [begin, end) and some consecutive channels of a set range.
+struct ColumnRange {
   size_t offset;  // In the tensor, of the first value.
   size_t rows;
-  size_t first;  // Channel, counted from the panel's.
+  size_t first;  // Channel, counted from the set range's.
   size_t channels;
 };
 
 template <class Visitor>
-HWY_INLINE void ForEachTile(const ChannelCall& call, Panel panel, size_t begin, size_t end,
-                            const Visitor& visit) {
-  const size_t offset = (panel.sample * call.spatial + begin) * call.channels + panel.channel;
-  const size_t channels = panel.sets * call.set_channels;
-  for (size_t first = 0; first < channels; first += kTileChannels) {
-    visit(Tile{offset + first, end - begin, first, std::min(kTileChannels, channels - first)});
+HWY_INLINE void ForEachColumnRange(const ChannelCall& call, SetRange set_range, size_t begin,
+                                   size_t end, const Visitor& visit) {
+  const size_t offset =
+      (set_range.sample * call.spatial + begin) * call.channels + set_range.channel;
+  const size_t channels = set_range.sets * call.set_channels;
+  for (size_t first = 0; first < channels; first += kMaxColumns) {
+    visit(ColumnRange{offset + first, end - begin, first, std::min(kMaxColumns, channels - first)});
   }
 }
 
-inline void MeasureChannelsLast(const ChannelCall& call, Panel panel, size_t begin, size_t end,
-                                Moments* moments) {
-  std::fill_n(moments, panel.sets, Moments());
-  const auto measure = [&](const Tile& tile) FUSENORM_LAMBDA {
-    Moments columns[kTileChannels];
+inline void MeasureChannelsLast(const ChannelCall& call, SetRange set_range, size_t begin,
+                                size_t end, Moments* moments) {
+  std::fill_n(moments, set_range.sets, Moments());
+  const auto measure = [&](const ColumnRange& range) FUSENORM_LAMBDA {
+    Moments columns[kMaxColumns];
     VisitFloat(call.x.type, [&]<class T>(T) {
-      const T* x = static_cast<const T*>(call.x.data) + tile.offset;
-      MeasureColumns(x, call.channels, tile.rows, tile.channels, call.eps, columns);
+      const T* x = static_cast<const T*>(call.x.data) + range.offset;
+      MeasureColumns(x, call.channels, range.rows, range.channels, call.eps, columns);
     });
-    for (size_t c = 0; c < tile.channels; ++c) {
-      Moments& set = moments[(tile.first + c) / call.set_channels];
+    for (size_t c = 0; c < range.channels; ++c) {
+      Moments& set = moments[(range.first + c) / call.set_channels];
       set = Merge(set, columns[c]);
     }
   };
-  for (; begin < end; begin += kBlock) {
-    ForEachTile(call, panel, begin, std::min(begin + kBlock, end), measure);
+  for (; begin < end; begin += kStatBlock) {
+    ForEachColumnRange(call, set_range, begin, std::min(begin + kStatBlock, end), measure);
   }
 }
 
 struct ColumnScales {
   // The last chunk reads past the channels, into zeros.
-  alignas(64) float mean[kTileChannels + kChunk] = {};
-  alignas(64) float factor[kTileChannels + kChunk] = {};
-  alignas(64) float shift[kTileChannels + kChunk] = {};
+  alignas(64) float mean[kMaxColumns + kChunk] = {};
+  alignas(64) float factor[kMaxColumns + kChunk] = {};
+  alignas(64) float shift[kMaxColumns + kChunk] = {};
 };
 
 // Writes `count` values, in runs of `period` that are `stride` apart.
@@ -68,44 +69,44 @@ inline HWY_NOINLINE void WriteColumns(const ChannelCall& call, InputElements x, 
   }
 }
 
-inline void ApplyChannelsLast(const ChannelCall& call, Panel panel, size_t begin, size_t end,
+inline void ApplyChannelsLast(const ChannelCall& call, SetRange set_range, size_t begin, size_t end,
                               const Moments* moments) {
   ColumnScales scales;
-  ForEachTile(call, panel, begin, end, [&](const Tile& tile) FUSENORM_LAMBDA {
+  ForEachColumnRange(call, set_range, begin, end, [&](const ColumnRange& range) FUSENORM_LAMBDA {
     const auto channel = [&](size_t c) FUSENORM_LAMBDA {
-      const size_t in_panel = tile.first + c;
-      return ChannelScale(call, panel.channel + in_panel, moments[in_panel / call.set_channels]);
+      const size_t in_sets = range.first + c;
+      return ChannelScale(call, set_range.channel + in_sets, moments[in_sets / call.set_channels]);
     };
     // Whole rows are contiguous, so several can count as one that has no ragged end, or a rarer
     // one.
-    const bool whole = tile.channels == call.channels;
-    const size_t period = whole ? std::min(std::lcm(tile.channels, kChunk),
-                                           kTileChannels / tile.channels * tile.channels)
-                                : tile.channels;
+    const bool whole = range.channels == call.channels;
+    const size_t period = whole ? std::min(std::lcm(range.channels, kChunk),
+                                           kMaxColumns / range.channels * range.channels)
+                                : range.channels;
     bool any_extreme = false;
-    for (size_t c = 0; c < tile.channels; ++c) {
+    for (size_t c = 0; c < range.channels; ++c) {
       const ChannelScale one = channel(c);
       const Scale scale = one.scale();
       any_extreme |= one.extreme();
-      for (size_t i = c; i < period; i += tile.channels) {
+      for (size_t i = c; i < period; i += range.channels) {
         scales.mean[i] = scale.mean;
         scales.factor[i] = scale.factor;
         scales.shift[i] = scale.shift;
       }
     }
-    const InputElements x = InputElements(call.x).From(tile.offset);
-    const OutputElements y = OutputElements(call.y).From(tile.offset);
+    const InputElements x = InputElements(call.x).From(range.offset);
+    const OutputElements y = OutputElements(call.y).From(range.offset);
     if (!any_extreme) {
       const size_t stride = whole ? period : call.channels;
-      return WriteColumns(call, x, y, tile.rows * tile.channels, period, stride, scales);
+      return WriteColumns(call, x, y, range.rows * range.channels, period, stride, scales);
     }
-    for (size_t offset = 0; offset < tile.rows * call.channels; offset += call.channels) {
-      float row[kTileChannels];
-      for (size_t c = 0; c < tile.channels; ++c) {
+    for (size_t offset = 0; offset < range.rows * call.channels; offset += call.channels) {
+      float row[kMaxColumns];
+      for (size_t c = 0; c < range.channels; ++c) {
         const ChannelScale one = channel(c);
         row[c] = one.extreme() ? one.Exact(x.Value(offset + c)) : x.Value(offset + c);
       }
-      WriteColumns(call, {row, FUSENORM_F32}, y.From(offset), tile.channels, period, 0, scales);
+      WriteColumns(call, {row, FUSENORM_F32}, y.From(offset), range.channels, period, 0, scales);
     }
   });
   if (call.stream) hwy::FlushStream();

@@ -1,4 +1,4 @@
-// The matrix product: tiles over cache-sized blocks for many rows, and plain streaming for one.
+// The matrix product: tiles over L2 blocks for many rows, and plain streaming for one.
 
 #include "simd/matmul/matmul.h"
 
@@ -11,7 +11,7 @@ FUSENORM_BEGIN_TARGET
 namespace {
 
 // Panels that stay in L2 while every row passes over them, beside the next ones on their way in.
-constexpr size_t kBlockBytes = 128 << 10;
+constexpr size_t kL2BlockBytes = 128 << 10;
 // With one row, this many panels at once hide the latency of a multiply-add and keep the hardware
 // prefetcher busy.
 constexpr size_t kStreams = 4;
@@ -94,12 +94,12 @@ void MultiplyAs(const MatmulCall& call, size_t first, size_t end) {
 
   const Finisher finish = kFinishers[static_cast<size_t>(call.activation)];
   const size_t panel_size = call.depth * kPanelCols;
-  const size_t block = std::max<size_t>(1, kBlockBytes / (panel_size * sizeof(T)));
+  const size_t l2_block = std::max<size_t>(1, kL2BlockBytes / (panel_size * sizeof(T)));
   const size_t tiles = (call.rows + kTileRows - 1) / kTileRows;
   HWY_ALIGN float sums[kTileRows * kPanelCols];
-  for (size_t begin = first; begin < end; begin += block) {
-    const size_t stop = std::min(end, begin + block);
-    // The tiles of this block share the fetching of the next.
+  for (size_t begin = first; begin < end; begin += l2_block) {
+    const size_t stop = std::min(end, begin + l2_block);
+    // The tiles of this L2 block share the fetching of the next.
     Lookahead ahead{reinterpret_cast<uintptr_t>(weights + stop * panel_size),
                     (kPanelCols * sizeof(T) + tiles - 1) / tiles};
     for (size_t row = 0; row < call.rows; row += kTileRows) {

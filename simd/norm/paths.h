@@ -10,8 +10,8 @@
 
 namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
 
-// Any call, through float32 tiles on the stack.
-void TiledRows(const NormCall& call, size_t begin, size_t end);
+// Any call, through float32 buffers on the stack.
+void GeneralRows(const NormCall& call, size_t begin, size_t end);
 
 // A plain or residual norm whose x, residual, sum and y have one type, straight from and to memory.
 // Returns false, having done nothing, if the width or the weights do not suit it.

@@ -1,4 +1,4 @@
-// Sends each call down the direct path if it can take it, and the tiled one if not.
+// Sends each call down the direct path if it can take it, and the general one if not.
 
 #include "simd/norm/rows.h"
 
@@ -20,7 +20,7 @@ bool IsPlain(const NormCall& call) {
 
 void Rows(const NormCall& call, size_t begin, size_t end) {
   const auto direct = [&](auto type) { return DirectRows(type, call, begin, end); };
-  if (!IsPlain(call) || !VisitFloat(call.x.type, direct)) TiledRows(call, begin, end);
+  if (!IsPlain(call) || !VisitFloat(call.x.type, direct)) GeneralRows(call, begin, end);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 FUSENORM_BEGIN_TARGET
 namespace {
 
-// Below this, 127 / max could overflow, and a Q8 block is all zeros.
+// Below this, 127 / max could overflow, and a Q8 quant block is all zeros.
 constexpr float kSmallestQ8 = 0x1p-120f;
 
 // Lane i of the result is the largest magnitude in chunk i of `values`, for each i < chunks.
@@ -49,13 +49,14 @@ HWY_INLINE void StoreProducts(const float* values, float factor, int8_t* codes) 
              codes);
 }
 
-// The first value of a Q8_K block that has its largest magnitude. Compared as signed integers, the
-// largest value is the most positive; as unsigned, the most negative. Only a tie takes a search.
+// The first value of a Q8_K quant block that has its largest magnitude. Compared as signed
+// integers, the largest value is the most positive; as unsigned, the most negative. Only a tie
+// takes a search.
 HWY_INLINE float FirstLargest(const float* values) {
   Magnitudes positive = hn::Zero(di);
   auto negative = hn::BitCast(du, hn::SignBit(df));
   FUSENORM_UNROLL
-  for (size_t i = 0; i < BlockQ8_K::kValues; i += kLanes) {
+  for (size_t i = 0; i < QuantBlockQ8_K::kValues; i += kLanes) {
     positive = hn::Max(positive, hn::BitCast(di, Widen(values + i)));
     negative = hn::Max(negative, hn::BitCast(du, Widen(values + i)));
   }
@@ -106,9 +107,11 @@ void QuantizeI8(const float* values, size_t count, float largest, float scale, i
   });
 }
 
-// Every block's scale comes first, a vector of them at a time, so that no block waits for its own.
-void QuantizeQ8_0(const float* values, size_t count, BlockQ8_0* blocks, Upcoming upcoming) {
-  static_assert(BlockQ8_0::kValues == kChunk);
+// Every quant block's scale comes first, a vector of them at a time, so that no quant block waits
+// for its own.
+void QuantizeQ8_0(const float* values, size_t count, QuantBlockQ8_0* quant_blocks,
+                  Upcoming upcoming) {
+  static_assert(QuantBlockQ8_0::kValues == kChunk);
   const size_t chunks = count / kChunk;
   float largest[kQuantizedAtOnce / kChunk];
   float factors[kQuantizedAtOnce / kChunk];
@@ -125,36 +128,39 @@ void QuantizeQ8_0(const float* values, size_t count, BlockQ8_0* blocks, Upcoming
   }
   for (size_t i = 0; i < chunks; ++i) {
     FetchOneStep(upcoming);
-    blocks[i].scale = scales[i].bits;
+    quant_blocks[i].scale = scales[i].bits;
     if (HWY_LIKELY(std::bit_cast<uint32_t>(factors[i]) != 0)) {
-      StoreProducts(values + i * kChunk, factors[i], blocks[i].codes);
+      StoreProducts(values + i * kChunk, factors[i], quant_blocks[i].codes);
     } else {
-      std::memset(blocks[i].codes, 0, kChunk);
+      std::memset(quant_blocks[i].codes, 0, kChunk);
     }
   }
 }
 
-// Likewise in three steps.
-void QuantizeQ8_K(const float* values, size_t count, BlockQ8_K* blocks, Upcoming upcoming) {
-  constexpr size_t kValues = BlockQ8_K::kValues;
+// Likewise in three loops.
+void QuantizeQ8_K(const float* values, size_t count, QuantBlockQ8_K* quant_blocks,
+                  Upcoming upcoming) {
+  constexpr size_t kValues = QuantBlockQ8_K::kValues;
   float extremes[kQuantizedAtOnce / kValues];
   for (size_t b = 0; b < count / kValues; ++b) extremes[b] = FirstLargest(values + b * kValues);
   for (size_t b = 0; b < count / kValues; ++b, values += kValues) {
     const float largest = std::fabs(extremes[b]);
     if (largest < kSmallestQ8 || !std::isfinite(largest)) {
-      blocks[b] = {largest < kSmallestQ8 ? 0 : largest, {}, {}};
+      quant_blocks[b] = {largest < kSmallestQ8 ? 0 : largest, {}, {}};
       continue;
     }
     const float factor = -127.0f / extremes[b];
-    blocks[b].scale = 1 / factor;
+    quant_blocks[b].scale = 1 / factor;
     for (size_t i = 0; i < kValues; i += kChunk) {
       FetchOneStep(upcoming);
-      StoreProducts(values + i, factor, blocks[b].codes + i);
+      StoreProducts(values + i, factor, quant_blocks[b].codes + i);
     }
   }
-  for (BlockQ8_K* block = blocks; block != blocks + count / kValues; ++block) {
+  for (QuantBlockQ8_K* quant_block = quant_blocks; quant_block != quant_blocks + count / kValues;
+       ++quant_block) {
     FUSENORM_UNROLL
-    for (size_t i = 0; i < kValues / 16; ++i) block->sums[i] = SumOf16(block->codes + 16 * i);
+    for (size_t i = 0; i < kValues / 16; ++i)
+      quant_block->sums[i] = SumOf16(quant_block->codes + 16 * i);
   }
 }
 

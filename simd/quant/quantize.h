@@ -11,8 +11,8 @@
 
 namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
 
-// Whole blocks of either kind, and few enough to stay in the first-level cache.
-inline constexpr size_t kQuantizedAtOnce = 4 * BlockQ8_K::kValues;
+// Whole quant blocks of either kind, and few enough to stay in the first-level cache.
+inline constexpr size_t kQuantizedAtOnce = 4 * QuantBlockQ8_K::kValues;
 
 // Memory to prefetch, `step` bytes for each chunk that is quantized. It need not exist.
 struct Upcoming {
@@ -28,9 +28,11 @@ float LargestMagnitude(const float* values, size_t count, float so_far);
 void QuantizeI8(const float* values, size_t count, float largest, float scale, int8_t* codes,
                 Upcoming upcoming);
 
-// `count` is a whole number of blocks, and at most kQuantizedAtOnce.
-void QuantizeQ8_0(const float* values, size_t count, BlockQ8_0* blocks, Upcoming upcoming);
-void QuantizeQ8_K(const float* values, size_t count, BlockQ8_K* blocks, Upcoming upcoming);
+// `count` is a whole number of quant blocks, and at most kQuantizedAtOnce.
+void QuantizeQ8_0(const float* values, size_t count, QuantBlockQ8_0* quant_blocks,
+                  Upcoming upcoming);
+void QuantizeQ8_K(const float* values, size_t count, QuantBlockQ8_K* quant_blocks,
+                  Upcoming upcoming);
 
 }  // namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE
 

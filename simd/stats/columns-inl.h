@@ -1,7 +1,7 @@
-// The moments of each column of a block of rows, by the method that a row's block gets: a pivot
-// from 32 values, short float32 sums that are added up in double, a second try, and then the slow
-// path. A column's result does not depend on its neighbours, nor on whether a vector or one lane
-// took it.
+// The moments of each column of a stat block of rows, by the method that a row's stat block gets: a
+// pivot from 32 values, short float32 sums that are added up in double, a second try, and then the
+// slow path. A column's result does not depend on its neighbours, nor on whether a vector or one
+// lane took it.
 
 #ifndef FUSENORM_SIMD_STATS_COLUMNS_INL_H_
 #define FUSENORM_SIMD_STATS_COLUMNS_INL_H_
@@ -12,7 +12,7 @@
 
 FUSENORM_BEGIN_TARGET
 
-inline constexpr size_t kTileChannels = 512;
+inline constexpr size_t kMaxColumns = 512;
 
 template <class T>
 class ColumnSums {
@@ -23,8 +23,8 @@ class ColumnSums {
   HWY_INLINE float& pivot(size_t c) { return pivot_[c]; }
   HWY_INLINE Sums sums(size_t c) const { return {d_[c], d2_[c]}; }
 
-  // From rows spread over the block, since an image's first ones say little about the rest. Summing
-  // distances from the first row makes a constant column's pivot exact.
+  // From rows spread over the stat block, since an image's first ones say little about the rest.
+  // Summing distances from the first row makes a constant column's pivot exact.
   HWY_NOINLINE void FindPivots(size_t channels) {
     const size_t samples = std::min(rows_, kChunk);
     const size_t step = rows_ / samples * stride_;
@@ -115,12 +115,12 @@ class ColumnSums {
   const T* x_;
   size_t stride_;
   size_t rows_;
-  alignas(64) float pivot_[kTileChannels];
-  alignas(64) double d_[kTileChannels];
-  alignas(64) double d2_[kTileChannels];
+  alignas(64) float pivot_[kMaxColumns];
+  alignas(64) double d_[kMaxColumns];
+  alignas(64) double d2_[kMaxColumns];
 };
 
-// For at most kTileChannels columns. `eps` is what will be added to their variances.
+// For at most kMaxColumns columns. `eps` is what will be added to their variances.
 template <class T>
 HWY_NOINLINE void MeasureColumns(const T* x, size_t stride, size_t rows, size_t channels, float eps,
                                  Moments* moments) {

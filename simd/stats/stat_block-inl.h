@@ -1,5 +1,5 @@
-// A block's moments, summed in 32 logical lanes and reduced in one fixed tree, so that every target
-// and every element type gives the same bits.
+// A stat block's moments, summed in 32 logical lanes and reduced in one fixed tree, so that every
+// target and every element type gives the same bits.
 
 #ifndef FUSENORM_SIMD_STATS_STAT_BLOCK_INL_H_
 #define FUSENORM_SIMD_STATS_STAT_BLOCK_INL_H_
@@ -118,7 +118,7 @@ class Accumulator {
 
   HWY_INLINE void Add(size_t pair, Pair s) { AddDeviation(pair, Deviation(s)); }
 
-  // A ragged end is read as the block's last whole chunk, of which `count` elements are new.
+  // A ragged end is read as the stat block's last whole chunk, of which `count` elements are new.
   HWY_INLINE void AddLast(const T* chunk, size_t count) {
     FUSENORM_UNROLL
     for (size_t pair = 0; pair < kPairs; ++pair) {
@@ -160,8 +160,8 @@ struct PlainSource {
   HWY_INLINE Pair operator()(size_t i) const { return Codec<T>::Load(s + i); }
 };
 
-// The pivot is the mean of the block's first chunk, which is exact for a constant block. If that is
-// small beside the chunk's spread, 0 does as well, and saves the subtraction.
+// The pivot is the mean of the stat block's first chunk, which is exact for a constant stat block.
+// If that is small beside the chunk's spread, 0 does as well, and saves the subtraction.
 template <class T, class Source>
 HWY_INLINE float PivotOf(const Source& source) {
   Accumulator<T, true, false> chunk(0);
@@ -174,11 +174,11 @@ HWY_INLINE float PivotOf(const Source& source) {
          0.0f;  // Never -0, which is not 0 to subtract.
 }
 
-// Sums a block of at least one chunk. `last` holds its last kChunk elements, if `count` is ragged.
-// before(i) and after(i) are called around the reading of the whole chunk at i.
+// Sums a stat block of at least one chunk. `last` holds its last kChunk elements, if `count` is
+// ragged. before(i) and after(i) are called around the reading of the whole chunk at i.
 template <class T, bool kCentred, bool kSubtract, class Source, class Before, class After>
-HWY_INLINE Sums SumBlock(const Source& source, const T* last, size_t count, float pivot,
-                         const Before& before, const After& after) {
+HWY_INLINE Sums SumStatBlock(const Source& source, const T* last, size_t count, float pivot,
+                             const Before& before, const After& after) {
   const size_t ragged = count % kChunk;
   const size_t whole = count - ragged;
   Sums sums{-0.0, -0.0};
@@ -208,14 +208,14 @@ struct NothingAlongside {
 
 template <bool kCentred, class T>
 HWY_NOINLINE Sums SumStored(const T* s, size_t count, float pivot) {
-  return SumBlock<T, kCentred, kCentred>(PlainSource<T>{s}, s + count - kChunk, count, pivot,
-                                         NothingAlongside(), NothingAlongside());
+  return SumStatBlock<T, kCentred, kCentred>(PlainSource<T>{s}, s + count - kChunk, count, pivot,
+                                             NothingAlongside(), NothingAlongside());
 }
 
-// For a block whose sums were not trustworthy: sums it again about the mean that they gave, and
-// failing that takes the slow path.
+// For a stat block whose sums were not trustworthy: sums it again about the mean that they gave,
+// and failing that takes the slow path.
 template <bool kCentred, class T>
-HWY_NOINLINE Moments RedoBlock(const T* s, size_t count, float pivot, Sums sums, float eps) {
+HWY_NOINLINE Moments RedoStatBlock(const T* s, size_t count, float pivot, Sums sums, float eps) {
   const auto n = static_cast<double>(count);
   if constexpr (kCentred) {
     pivot = static_cast<float>(MomentsOf(sums, pivot, n, 1 / n).mean());
@@ -225,25 +225,25 @@ HWY_NOINLINE Moments RedoBlock(const T* s, size_t count, float pivot, Sums sums,
   return ExactMoments<kCentred>(s, count);
 }
 
-// The moments of the block `s`, given its sums about its pivot.
+// The moments of the stat block `s`, given its sums about its pivot.
 template <bool kCentred, class T>
-HWY_INLINE Moments FinishBlock(const T* s, size_t count, double inverse_count, float pivot,
-                               Sums sums, float eps) {
+HWY_INLINE Moments FinishStatBlock(const T* s, size_t count, double inverse_count, float pivot,
+                                   Sums sums, float eps) {
   if constexpr (!kCentred) sums.d = 0;
   if (HWY_UNLIKELY(!Trustworthy(sums, inverse_count, eps))) {
-    return RedoBlock<kCentred>(s, count, pivot, sums, eps);
+    return RedoStatBlock<kCentred>(s, count, pivot, sums, eps);
   }
   const auto n = static_cast<double>(static_cast<int64_t>(count));
   return kCentred ? MomentsOf(sums, pivot, n, inverse_count) : Moments{n, 0, 0, sums.d2};
 }
 
-// The moments of one block. `eps` is what will be added to their variance.
+// The moments of one stat block. `eps` is what will be added to their variance.
 template <bool kCentred, class T>
-HWY_INLINE Moments BlockMoments(const T* s, size_t count, float eps) {
+HWY_INLINE Moments StatBlockMoments(const T* s, size_t count, float eps) {
   if (count < kChunk) return ExactMoments<kCentred>(s, count);
   const float pivot = kCentred ? PivotOf<T>(PlainSource<T>{s}) : 0;
-  return FinishBlock<kCentred>(s, count, 1 / static_cast<double>(count), pivot,
-                               SumStored<kCentred>(s, count, pivot), eps);
+  return FinishStatBlock<kCentred>(s, count, 1 / static_cast<double>(count), pivot,
+                                   SumStored<kCentred>(s, count, pivot), eps);
 }
 
 // z for one vector of s. Without kSubtract the mean must be 0.

@@ -18,13 +18,13 @@ inline constexpr size_t kChunk = 32;
 // way, and cancellation magnifies them, so the error bound allows a centred run half as many.
 template <bool kCentred>
 inline constexpr size_t kRun = (kCentred ? 8 : 16) * kChunk;
-// A block shares one pivot, and is one step of the Welford update.
-inline constexpr size_t kBlock = 4096;
-inline constexpr size_t kLongestBlock = kBlock + kChunk - 1;
+// A stat block shares one pivot, and is one step of the Welford update.
+inline constexpr size_t kStatBlock = 4096;
+inline constexpr size_t kLongestStatBlock = kStatBlock + kChunk - 1;
 
-// The next block's length. The last takes in a remainder of less than a chunk.
-constexpr size_t BlockLength(size_t remaining) {
-  return remaining <= kLongestBlock ? remaining : kBlock;
+// The next stat block's length. The last takes in a remainder of less than a chunk.
+constexpr size_t StatBlockLength(size_t remaining) {
+  return remaining <= kLongestStatBlock ? remaining : kStatBlock;
 }
 
 // The mean is pivot + offset, because even a double loses the spread of a long, nearly constant
@@ -48,7 +48,7 @@ inline Moments Merge(const Moments& a, const Moments& b) {
   return {count, a.pivot, a.offset + step, a.m2 + b.m2 + delta * step * a.count};
 }
 
-// The sums of d and d^2 over a block, where d = s - pivot.
+// The sums of d and d^2 over a stat block, where d = s - pivot.
 struct Sums {
   double d;
   double d2;

@@ -16,7 +16,7 @@ HWY_INLINE void Prefetch(const void* from, size_t distance, size_t bytes) {
   }
 }
 
-// A sweep from memory outruns the hardware's prefetcher at each page's edge.
+// A loop from memory outruns the hardware's prefetcher at each page's edge.
 inline constexpr size_t kPrefetchDistance = 1024;
 
 // Streams go 16 bytes at a time, all that malloc aligns. Memory is their limit either way.

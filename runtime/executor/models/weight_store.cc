@@ -14,8 +14,8 @@
 namespace fusenorm {
 namespace {
 
-// Rows are read in batches that stay in L2 until they are packed.
-constexpr size_t kBatchBytes = 256 << 10;
+// Rows are read in row groups that stay in L2 until they are packed.
+constexpr size_t kRowGroupBytes = 256 << 10;
 
 template <class To, class From>
 To Convert(From value) {
@@ -113,26 +113,26 @@ void WeightStore::Fill(Pool* pool) {
     next += RoundUp(matrix.Bytes(), kCacheLineBytes);
   }
 
-  struct Batch {
+  struct RowGroup {
     const Part* part;
     size_t first_row;
     size_t rows;
   };
-  std::vector<Batch> batches;
+  std::vector<RowGroup> row_groups;
   for (const Part& part : parts_) {
     const size_t row_bytes = StoredCols(part.source) * ElementBytes(part.source.type);
-    const size_t each = RoundUp(kBatchBytes / row_bytes + 1, part.matrix->panel_cols);
+    const size_t each = RoundUp(kRowGroupBytes / row_bytes + 1, part.matrix->panel_cols);
     const size_t rows = StoredRows(part.source);
     for (size_t row = 0; row < rows; row += each) {
-      batches.push_back({&part, row, std::min(each, rows - row)});
+      row_groups.push_back({&part, row, std::min(each, rows - row)});
     }
   }
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
-  ForEachRange(pool, batches.size(), /*nanos=*/bytes, [&](Range range) {
+  ForEachRange(pool, row_groups.size(), /*nanos=*/bytes, [&](Range range) {
     try {
       for (size_t i = range.begin; i < range.end && !failed; ++i) {
-        batches[i].part->Pack(batches[i].first_row, batches[i].rows);
+        row_groups[i].part->Pack(row_groups[i].first_row, row_groups[i].rows);
       }
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();

@@ -1,5 +1,5 @@
-// The inner loops of the direct path: one reads a block, one writes a block, and one does both.
-// Without kSubtract, their pivots and their scales' means must be 0.
+// The inner loops of the direct path: one reads a stat block, one writes a stat block, and one does
+// both. Without kSubtract, their pivots and their scales' means must be 0.
 
 #ifndef FUSENORM_SIMD_NORM_DIRECT_INNER_LOOPS_INL_H_
 #define FUSENORM_SIMD_NORM_DIRECT_INNER_LOOPS_INL_H_
@@ -10,7 +10,7 @@
 
 FUSENORM_BEGIN_TARGET
 
-// One block of a row that is still to be summed. Without an add, only `x` is used.
+// One stat block of a row that is still to be summed. Without an add, only `x` is used.
 template <class T>
 struct Unread {
   const T* x;
@@ -19,7 +19,7 @@ struct Unread {
   T* streamed;  // Null, or receives s too, past the cache.
 };
 
-// One block of a row whose statistics are known.
+// One stat block of a row whose statistics are known.
 template <class T>
 struct Unwritten {
   const T* s;
@@ -27,7 +27,7 @@ struct Unwritten {
   Scale scale;
 };
 
-// A block's weight and bias. W is the row's own type T, Prepared<T> or AfterRounding<T>.
+// A stat block's weight and bias. W is the row's own type T, Prepared<T> or AfterRounding<T>.
 template <class W>
 struct Parameters {
   const W* weight;
@@ -60,30 +60,30 @@ struct RoundedSum {
 
 template <class T, bool kStream>
 struct StoredSum {
-  Unread<T> block;
+  Unread<T> stat_block;
   HWY_INLINE Pair operator()(size_t i) const {
-    const Pair sum = RoundedSum<T>{block.x, block.residual}.Exact(i);
-    const Pair s = Codec<T>::template Store<false>(sum, block.kept + i);
-    if (kStream && block.streamed != nullptr) {
-      Codec<T>::template Store<true>(sum, block.streamed + i);
+    const Pair sum = RoundedSum<T>{stat_block.x, stat_block.residual}.Exact(i);
+    const Pair s = Codec<T>::template Store<false>(sum, stat_block.kept + i);
+    if (kStream && stat_block.streamed != nullptr) {
+      Codec<T>::template Store<true>(sum, stat_block.streamed + i);
     }
     return s;
   }
 };
 
 template <class T>
-HWY_INLINE void StoreLast(const T* last, T* block, size_t count) {
-  std::memcpy(block + count - kChunk, last, kChunk * sizeof(T));
+HWY_INLINE void StoreLast(const T* last, T* stat_block, size_t count) {
+  std::memcpy(stat_block + count - kChunk, last, kChunk * sizeof(T));
 }
 
-// Writes the same block of kRows rows, which share each load of the parameters.
+// Writes the same stat block of kRows rows, which share each load of the parameters.
 //
 // A ragged end is written as the row's last whole chunk. That overlaps the chunk before, whose
 // input may be overwritten in place, so it is computed first and stored last.
 template <class T, class W, bool kCentred, bool kSubtract, bool kStream, size_t kRows>
-class BlockWriter {
+class StatBlockWriter {
  public:
-  HWY_INLINE BlockWriter(const Unwritten<T>* rows, Parameters<W> parameters)
+  HWY_INLINE StatBlockWriter(const Unwritten<T>* rows, Parameters<W> parameters)
       : parameters_(parameters) {
     FUSENORM_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
@@ -98,9 +98,9 @@ class BlockWriter {
     Write<kStream>(i, i, [&](size_t r) FUSENORM_LAMBDA { return rows_[r].y + i; });
   }
 
-  // Calls `sweep`, which writes every whole chunk, and sees to a ragged end.
-  template <class Sweep>
-  HWY_INLINE void Around(size_t count, const Sweep& sweep) const {
+  // Calls `loop`, which writes every whole chunk, and sees to a ragged end.
+  template <class Loop>
+  HWY_INLINE void Around(size_t count, const Loop& loop) const {
     T last[kRows][kChunk];
     asm("" : "=m"(last));  // GCC cannot see that it is read only after it is written.
     const size_t ragged = count % kChunk;
@@ -108,7 +108,7 @@ class BlockWriter {
       Write<false>(count - kChunk, count - (std::is_same_v<W, EvenOddFloat> ? ragged : kChunk),
                    [&](size_t r) FUSENORM_LAMBDA { return last[r]; });
     }
-    sweep();
+    loop();
     if (HWY_UNLIKELY(ragged != 0)) {
       FUSENORM_UNROLL
       for (size_t r = 0; r < kRows; ++r) StoreLast(last[r], rows_[r].y, count);
@@ -156,9 +156,9 @@ class BlockWriter {
   Row rows_[kRows];
 };
 
-// The input that a streaming sweep fetches as it goes: x and the residual of some later values.
+// The input that a streaming loop fetches as it goes: x and the residual of some later values.
 template <class T>
-struct Lookahead {
+struct InputAhead {
   uintptr_t x;
   uintptr_t residual;  // Or 0.
 
@@ -170,16 +170,16 @@ struct Lookahead {
 };
 
 // In cache it goes backwards, because what was summed last is what the first level still holds.
-// Streaming, it fetches the second half of the lookahead; the sweep that reads fetches the first.
+// Streaming, it fetches the second half of the input ahead; the loop that reads fetches the first.
 template <bool kCentred, bool kSubtract, bool kStream, size_t kRows, class T, class W>
-HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
-                            Lookahead<T> lookahead, size_t count) {
-  const BlockWriter<T, W, kCentred, kSubtract, kStream, kRows> writer(rows, parameters);
+HWY_INLINE void WriteStatBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
+                                InputAhead<T> input_ahead, size_t count) {
+  const StatBlockWriter<T, W, kCentred, kSubtract, kStream, kRows> writer(rows, parameters);
   const size_t whole = count - count % kChunk;
   writer.Around(count, [&]() FUSENORM_LAMBDA {
     if constexpr (kStream) {
       for (size_t i = 0; i != whole; i += kChunk) {
-        lookahead.Fetch((whole + i) / 2, kChunk / 2);
+        input_ahead.Fetch((whole + i) / 2, kChunk / 2);
         writer(i);
       }
     } else {
@@ -188,11 +188,11 @@ HWY_INLINE void WriteBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
   });
 }
 
-// Sums a block, adding and storing it first if kAdd. alongside(i) is called for each whole chunk,
-// before its sum is stored.
+// Sums a stat block, adding and storing it first if kAdd. alongside(i) is called for each whole
+// chunk, before its sum is stored.
 template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, class T, class Alongside>
-HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
-                          const Alongside& alongside) {
+HWY_INLINE Sums ReadStatBlock(const Unread<T>& stat_block, float pivot, size_t count,
+                              const Alongside& alongside) {
   const auto before = [&](size_t i) FUSENORM_LAMBDA {
     if constexpr (kAdd) alongside(i);
   };
@@ -204,37 +204,38 @@ HWY_INLINE Sums ReadBlock(const Unread<T>& block, float pivot, size_t count,
   if constexpr (kAdd) {
     T last[kChunk];
     if (HWY_UNLIKELY(count % kChunk != 0)) {
-      const StoredSum<T, false> ragged{{block.x + end, block.residual + end, last, nullptr}};
+      const StoredSum<T, false> ragged{
+          {stat_block.x + end, stat_block.residual + end, last, nullptr}};
       FUSENORM_UNROLL
       for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
     }
-    const Sums sums = SumBlock<T, kCentred, kSubtract>(StoredSum<T, kStream>{block}, last, count,
-                                                       pivot, before, after);
+    const Sums sums = SumStatBlock<T, kCentred, kSubtract>(StoredSum<T, kStream>{stat_block}, last,
+                                                           count, pivot, before, after);
     if (HWY_UNLIKELY(count % kChunk != 0)) {
-      StoreLast(last, block.kept, count);
-      if (kStream && block.streamed != nullptr) StoreLast(last, block.streamed, count);
+      StoreLast(last, stat_block.kept, count);
+      if (kStream && stat_block.streamed != nullptr) StoreLast(last, stat_block.streamed, count);
     }
     return sums;
   } else {
-    return SumBlock<T, kCentred, kSubtract>(PlainSource<T>{block.x}, block.x + end, count, pivot,
-                                            before, after);
+    return SumStatBlock<T, kCentred, kSubtract>(PlainSource<T>{stat_block.x}, stat_block.x + end,
+                                                count, pivot, before, after);
   }
 }
 
-// One sweep that writes a block and sums the same block of a later row, so that loads from and
-// stores to the outer caches overlap. `later.kept` may be `earlier.s`.
+// One loop that writes a stat block and sums the same stat block of a later row, so that loads from
+// and stores to the outer caches overlap. `later.kept` may be `earlier.s`.
 template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, class T, class W>
-HWY_INLINE Sums WriteAndReadBlock(const Unwritten<T>& earlier, Parameters<W> parameters,
-                                  const Unread<T>& later, float pivot, Lookahead<T> lookahead,
-                                  size_t count) {
-  const BlockWriter<T, W, kCentred, kSubtract, kStream, 1> writer(&earlier, parameters);
+HWY_INLINE Sums WriteAndReadStatBlock(const Unwritten<T>& earlier, Parameters<W> parameters,
+                                      const Unread<T>& later, float pivot,
+                                      InputAhead<T> input_ahead, size_t count) {
+  const StatBlockWriter<T, W, kCentred, kSubtract, kStream, 1> writer(&earlier, parameters);
   const auto write = [&](size_t i) FUSENORM_LAMBDA {
-    if constexpr (kStream) lookahead.Fetch(i);
+    if constexpr (kStream) input_ahead.Fetch(i);
     writer(i);
   };
   Sums sums;
   writer.Around(count, [&]() FUSENORM_LAMBDA {
-    sums = ReadBlock<kCentred, kSubtract, kAdd, kStream>(later, pivot, count, write);
+    sums = ReadStatBlock<kCentred, kSubtract, kAdd, kStream>(later, pivot, count, write);
   });
   return sums;
 }

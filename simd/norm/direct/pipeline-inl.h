@@ -1,7 +1,7 @@
-// Normalizes a strip of evenly spaced rows, a batch at a time.
+// The pipeline: takes evenly spaced rows through the row loops, a row group at a time.
 //
-// A row is a chain of long latencies: pivot, sums, square root, division. Each step is therefore
-// taken for the whole batch before the next, so that the rows' chains overlap.
+// A row is a chain of long latencies: pivot, sums, square root, division. Each row loop is
+// therefore run for the whole row group before the next, so that the rows' chains overlap.
 
 #ifndef FUSENORM_SIMD_NORM_DIRECT_PIPELINE_INL_H_
 #define FUSENORM_SIMD_NORM_DIRECT_PIPELINE_INL_H_
@@ -14,18 +14,18 @@
 FUSENORM_BEGIN_TARGET
 
 // 16-bit rows are bound by arithmetic, and in cache gain more from being written two at a time. A
-// sweep that also adds them runs out of registers.
+// loop that also adds them runs out of registers.
 template <class T, bool kAdd, bool kStream>
 inline constexpr bool kCanOverlap = sizeof(T) == 4 || (kStream && !kAdd);
 
 // Its rows are the call's rows, or the groups of one of them.
 template <class T, class W>
-struct Strip {
+struct Plan {
   size_t rows;
   size_t first_index;  // For ReportStatistics.
-  size_t batch;        // Rows.
-  bool overlap;        // Whether to write each batch in the sweep that reads the next, if it can.
-  bool ring;           // Whether `kept` is scratch for one batch, which the next overwrites.
+  size_t group_rows;   // In a row group.
+  bool overlap;  // Whether to write each row group in the loop that reads the next, if it can.
+  bool ring;     // Whether `kept` is scratch for one row group, which the next overwrites.
   Spaced<const T> x, residual;
   Spaced<T> kept, streamed, y;  // See Unread.
   Spaced<const W> weight, bias;
@@ -45,42 +45,44 @@ HWY_NOINLINE void WriteExtremeRow(NormCall call, size_t index, const T* s, T* y)
   call.x.data = s;
   call.y.data = y;
   call.residual.data = call.sum.data = call.mean = call.inv_std = nullptr;
-  TiledRows(call, 0, 1);
+  GeneralRows(call, 0, 1);
 }
 
 template <class T, class W, bool kCentred, bool kAdd, bool kStream>
-class StripNormalizer {
+class Pipeline {
  public:
-  HWY_INLINE StripNormalizer(const NormCall& call, const Strip<T, W>& strip)
+  HWY_INLINE Pipeline(const NormCall& call, const Plan<T, W>& plan)
       : call_(call),
-        strip_(strip),
+        plan_(plan),
         width_(call.width),
         inverse_width_(1 / static_cast<double>(static_cast<int64_t>(width_))) {}
 
   HWY_INLINE void Run() {
     if constexpr (!kStream && !kAdd && std::is_same_v<T, float>) {
-      if (strip_.rows == 1 && width_ > kBlock / 2 && width_ <= kLongestBlock) {
+      if (plan_.rows == 1 && width_ > kStatBlock / 2 && width_ <= kLongestStatBlock) {
         return RunOneLongRow();
       }
     }
     Sinks<T, W> sinks{};
-    size_t waiting = 0;  // Rows of the batch before that are still to be written, to `sinks`.
-    for (size_t first = 0; first < strip_.rows; first += strip_.batch) {
-      const size_t rows = std::min(strip_.batch, strip_.rows - first);
+    size_t waiting = 0;  // Rows of the row group before that are still to be written, to `sinks`.
+    for (size_t first = 0; first < plan_.rows; first += plan_.group_rows) {
+      const size_t rows = std::min(plan_.group_rows, plan_.rows - first);
       const Sources<T> sources = SourcesFrom(first);
       if constexpr (kStream) ahead_ = AheadOf(sources);
-      ForEachBlock(0, rows, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
-        if constexpr (kCentred) FindPivots<T, kAdd>(sources, block, batch_);
-        if (waiting == 0) return Read<T, kCentred, kAdd, kStream>(sources, ahead_, block, batch_);
+      ForEachStatBlock(0, rows, [&](const StatBlockOfRows& stat_block) FUSENORM_LAMBDA {
+        if constexpr (kCentred) FindPivots<T, kAdd>(sources, stat_block, row_stats_);
+        if (waiting == 0)
+          return Read<T, kCentred, kAdd, kStream>(sources, ahead_, stat_block, row_stats_);
         if constexpr (kCanOverlap<T, kAdd, kStream>) {
-          WriteAndRead<T, W, kCentred, kAdd, kStream>(sinks, sources, ahead_, block, batch_);
+          WriteAndRead<T, W, kCentred, kAdd, kStream>(sinks, sources, ahead_, stat_block,
+                                                      row_stats_);
         }
       });
       if (waiting > rows) WriteRows(sinks, rows, waiting);
       sinks = SinksFrom(first, sources);
       const size_t written = FindScales(sinks, first, rows);
-      const bool more = first + rows < strip_.rows;
-      waiting = kCanOverlap<T, kAdd, kStream> && strip_.overlap && more && written == 0 ? rows : 0;
+      const bool more = first + rows < plan_.rows;
+      waiting = kCanOverlap<T, kAdd, kStream> && plan_.overlap && more && written == 0 ? rows : 0;
       if (waiting == 0) WriteRows(sinks, written, rows);
     }
   }
@@ -90,41 +92,41 @@ class StripNormalizer {
   // weight that is written first.
   HWY_INLINE void RunOneLongRow() {
     const Sources<T> sources = SourcesFrom(0);
-    const BlockOfRows block = {0, 1, 0, width_, 0};
-    if constexpr (kCentred) FindPivots<T, false>(sources, block, batch_);
-    Read<T, kCentred, false, true>(sources, {strip_.weight, {}, 0, width_ / 2 * sizeof(T)}, block,
-                                   batch_);
+    const StatBlockOfRows stat_block = {0, 1, 0, width_, 0};
+    if constexpr (kCentred) FindPivots<T, false>(sources, stat_block, row_stats_);
+    Read<T, kCentred, false, true>(sources, {plan_.weight, {}, 0, width_ / 2 * sizeof(T)},
+                                   stat_block, row_stats_);
     const Sinks<T, W> sinks = SinksFrom(0, sources);
     WriteRows(sinks, FindScales(sinks, 0, 1), 1);
   }
 
   HWY_INLINE Sources<T> SourcesFrom(size_t first) const {
-    if constexpr (!kAdd) return {strip_.x.From(first), {}, {}, {}};
-    return {strip_.x.From(first), strip_.residual.From(first),
-            strip_.kept.From(strip_.ring ? 0 : first), strip_.streamed.From(first)};
+    if constexpr (!kAdd) return {plan_.x.From(first), {}, {}, {}};
+    return {plan_.x.From(first), plan_.residual.From(first),
+            plan_.kept.From(plan_.ring ? 0 : first), plan_.streamed.From(first)};
   }
 
   HWY_INLINE Sinks<T, W> SinksFrom(size_t first, const Sources<T>& sources) const {
     return {kAdd ? Spaced<const T>{sources.kept.data, sources.kept.step} : sources.x,
-            strip_.y.From(first), strip_.weight.From(first), strip_.bias.From(first)};
+            plan_.y.From(first), plan_.weight.From(first), plan_.bias.From(first)};
   }
 
-  // The next batch, whose pivots are read first. A long row that is summed in the sweep that writes
-  // looks only a little way along itself.
-  HWY_INLINE Ahead<T> AheadOf(const Sources<T>& sources) const {
-    const bool near = kCanOverlap<T, kAdd, kStream> && strip_.overlap && strip_.batch == 1;
-    return {sources.x, sources.residual, near ? 0 : strip_.batch, near ? kPrefetchDistance : 0};
+  // The next row group, whose pivots are read first. A long row that is summed in the loop that
+  // writes looks only a little way along itself.
+  HWY_INLINE RowsAhead<T> AheadOf(const Sources<T>& sources) const {
+    const bool near = kCanOverlap<T, kAdd, kStream> && plan_.overlap && plan_.group_rows == 1;
+    return {sources.x, sources.residual, near ? 0 : plan_.group_rows, near ? kPrefetchDistance : 0};
   }
 
   template <class Visitor>
-  HWY_INLINE void ForEachBlock(size_t begin, size_t end, const Visitor& visit) const {
-    BlockOfRows block{begin, end, 0, 0, 0};
+  HWY_INLINE void ForEachStatBlock(size_t begin, size_t end, const Visitor& visit) const {
+    StatBlockOfRows stat_block{begin, end, 0, 0, 0};
     do {
-      block.count = BlockLength(width_ - block.column);
-      visit(block);
-      block.column += block.count;
-      block.index += strip_.batch;
-    } while (block.column < width_);
+      stat_block.count = StatBlockLength(width_ - stat_block.column);
+      visit(stat_block);
+      stat_block.column += stat_block.count;
+      stat_block.index += plan_.group_rows;
+    } while (stat_block.column < width_);
   }
 
   // Two rows at a time where they have the same parameters.
@@ -139,22 +141,26 @@ class StripNormalizer {
 
   template <size_t kRows>
   HWY_INLINE void WriteEach(const Sinks<T, W>& sinks, size_t begin, size_t end) const {
-    ForEachBlock(begin, end, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
-      Write<T, W, kCentred, kStream, kRows>(sinks, ahead_, block, batch_);
+    ForEachStatBlock(begin, end, [&](const StatBlockOfRows& stat_block) FUSENORM_LAMBDA {
+      Write<T, W, kCentred, kStream, kRows>(sinks, ahead_, stat_block, row_stats_);
     });
   }
 
-  HWY_INLINE Moments MomentsOfBlock(const T* s, size_t index, size_t count, double inverse_count) {
-    return FinishBlock<kCentred>(s, count, inverse_count, kCentred ? batch_.pivot(index) : 0,
-                                 batch_.sums(index), call_.eps);
+  HWY_INLINE Moments MomentsOfStatBlock(const T* s, size_t index, size_t count,
+                                        double inverse_count) {
+    return FinishStatBlock<kCentred>(s, count, inverse_count,
+                                     kCentred ? row_stats_.pivot(index) : 0, row_stats_.sums(index),
+                                     call_.eps);
   }
 
   HWY_INLINE Moments MomentsOfRow(const T* s, size_t row) {
-    if (HWY_LIKELY(width_ <= kLongestBlock)) return MomentsOfBlock(s, row, width_, inverse_width_);
+    if (HWY_LIKELY(width_ <= kLongestStatBlock))
+      return MomentsOfStatBlock(s, row, width_, inverse_width_);
     Moments moments{};
-    ForEachBlock(row, row + 1, [&](const BlockOfRows& block) FUSENORM_LAMBDA {
-      moments = Merge(moments, MomentsOfBlock(s + block.column, block.index + row, block.count,
-                                              1 / static_cast<double>(block.count)));
+    ForEachStatBlock(row, row + 1, [&](const StatBlockOfRows& stat_block) FUSENORM_LAMBDA {
+      moments = Merge(
+          moments, MomentsOfStatBlock(s + stat_block.column, stat_block.index + row,
+                                      stat_block.count, 1 / static_cast<double>(stat_block.count)));
     });
     return moments;
   }
@@ -163,17 +169,17 @@ class StripNormalizer {
   HWY_INLINE size_t FindScales(const Sinks<T, W>& sinks, size_t first, size_t rows) {
     const bool report = call_.mean != nullptr || call_.inv_std != nullptr;
     size_t row = 0;
-    if (!report && width_ <= kLongestBlock) {
-      row =
-          batch_.FinishRows<kCentred>(rows, static_cast<double>(width_), inverse_width_, call_.eps);
+    if (!report && width_ <= kLongestStatBlock) {
+      row = row_stats_.FinishRows<kCentred>(rows, static_cast<double>(width_), inverse_width_,
+                                            call_.eps);
     }
     size_t written = 0;
     for (; row < rows; ++row) {
       const Moments moments = MomentsOfRow(sinks.s[row], row);
       const double factor = InverseStd(moments.m2 * inverse_width_, call_.eps);
-      batch_.SetScale(
+      row_stats_.SetScale(
           row, kCentred ? RowScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0});
-      const size_t index = strip_.first_index + first + row;
+      const size_t index = plan_.first_index + first + row;
       if (HWY_UNLIKELY(report)) ReportStatistics(call_, index, moments, factor);
       if (HWY_UNLIKELY(!FitsFloat(factor))) {
         WriteEach<1>(sinks, written, row);
@@ -185,11 +191,11 @@ class StripNormalizer {
   }
 
   const NormCall& call_;
-  const Strip<T, W>& strip_;
+  const Plan<T, W>& plan_;
   const size_t width_;
   const double inverse_width_;
-  Ahead<T> ahead_;  // Set only when streaming.
-  Batch batch_;
+  RowsAhead<T> ahead_;  // Set only when streaming.
+  RowStats row_stats_;
 };
 
 FUSENORM_END_TARGET

@@ -1,4 +1,4 @@
-// Plans the direct path: the form of the weights, where the sum is kept, batches and streaming.
+// Plans the direct path: the form of the weights, where the sum is kept, row groups and streaming.
 // No choice made here changes a result's bits.
 
 #ifndef FUSENORM_SIMD_NORM_DIRECT_PLAN_INL_H_
@@ -30,8 +30,8 @@ FUSENORM_END_TARGET
 
 FUSENORM_BEGIN_TARGET
 
-// A batch is written while the first-level cache still holds it.
-inline constexpr size_t kBatchBytes = 16 * 1024;
+// A row group is written while the first-level cache still holds it.
+inline constexpr size_t kRowGroupBytes = 16 * 1024;
 
 // Stack space, handed out in whole cache lines.
 class Scratch {
@@ -85,21 +85,19 @@ HWY_NOINLINE Spaced<const Prepared<T>> Prepare(const NormCall& call,
 }
 
 template <class T, class W, bool kCentred, bool kAdd, bool kStream>
-HWY_NOINLINE void NormalizeStrip(const NormCall& call, const Strip<T, W>& strip) {
-  StripNormalizer<T, W, kCentred, kAdd, kStream>(call, strip).Run();
+HWY_NOINLINE void RunPipeline(const NormCall& call, const Plan<T, W>& plan) {
+  Pipeline<T, W, kCentred, kAdd, kStream>(call, plan).Run();
 }
 
 template <class T, class W, bool kStream>
-HWY_INLINE auto ChooseNormalizer(const NormCall& call) {
+HWY_INLINE auto ChoosePipeline(const NormCall& call) {
   const bool add = call.residual.data != nullptr;
   if constexpr (!std::is_same_v<W, AfterRounding<T>>) {
     if (call.kind == FUSENORM_LAYER_NORM) {
-      return add ? NormalizeStrip<T, W, true, true, kStream>
-                 : NormalizeStrip<T, W, true, false, kStream>;
+      return add ? RunPipeline<T, W, true, true, kStream> : RunPipeline<T, W, true, false, kStream>;
     }
   }
-  return add ? NormalizeStrip<T, W, false, true, kStream>
-             : NormalizeStrip<T, W, false, false, kStream>;
+  return add ? RunPipeline<T, W, false, true, kStream> : RunPipeline<T, W, false, false, kStream>;
 }
 
 // Its low bits are zero where those of every row's or group's address are.
@@ -116,38 +114,38 @@ HWY_INLINE bool CanStream(const NormCall& call, const fusenorm_output& output) {
          output.data != call.x.data && output.data != call.residual.data;
 }
 
-HWY_INLINE size_t BatchRows(size_t rows, size_t width, size_t row_bytes, bool stream) {
-  if (rows == 1 || width > kBatchBlocks / 2 * kBlock) return 1;
-  if (stream) return std::clamp<size_t>(kBatchBytes / 2 / row_bytes, 1, kBatchBlocks);
-  return std::clamp<size_t>(kBatchBytes / row_bytes, 2, kBatchBlocks) / 2 * 2;
+HWY_INLINE size_t RowGroupSize(size_t rows, size_t width, size_t row_bytes, bool stream) {
+  if (rows == 1 || width > kMaxStatBlocks / 2 * kStatBlock) return 1;
+  if (stream) return std::clamp<size_t>(kRowGroupBytes / 2 / row_bytes, 1, kMaxStatBlocks);
+  return std::clamp<size_t>(kRowGroupBytes / row_bytes, 2, kMaxStatBlocks) / 2 * 2;
 }
 
 template <class T, class W>
-HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced<const W> weight,
-                          Spaced<const W> bias, Scratch& scratch) {
+HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<const W> weight,
+                         Spaced<const W> bias, Scratch& scratch) {
   const size_t width = call.width;
   const size_t row_bytes = width * sizeof(T);
   const bool by_group = call.groups > 1;
   const size_t rows = by_group ? call.groups : end - begin;
   bool stream = CanStream<T>(call, call.y);
-  const size_t batch = BatchRows(rows, width, row_bytes, stream);
+  const size_t group_rows = RowGroupSize(rows, width, row_bytes, stream);
 
   // The sum is read again from where it is stored, which is y if the caller does not want it. If
   // that would be streamed, it is read from a copy on the stack.
   const fusenorm_output& home = call.sum.data != nullptr ? call.sum : call.y;
   T* ring = nullptr;
   if (stream && call.residual.data != nullptr && CanStream<T>(call, home)) {
-    ring = scratch.Take<T>(batch * width);
+    ring = scratch.Take<T>(group_rows * width);
     stream = ring != nullptr || call.sum.data != nullptr;
   }
-  // Two streams in one sweep are four times slower unless each fills whole cache lines.
+  // Two streams in one loop are four times slower unless each fills whole cache lines.
   const bool two_streams = ring != nullptr && call.sum.data != nullptr;
   const bool overlap =
       stream ? !two_streams || (Alignment<T>(call, call.y) | Alignment<T>(call, call.sum)) % 64 == 0
-             : row_bytes <= kBatchBytes / 4;
-  auto* normalize = ChooseNormalizer<T, W, false>(call);
+             : row_bytes <= kRowGroupBytes / 4;
+  auto* run = ChoosePipeline<T, W, false>(call);
   if constexpr (kCanStream) {
-    if (stream) normalize = ChooseNormalizer<T, W, true>(call);
+    if (stream) run = ChoosePipeline<T, W, true>(call);
   }
 
   for (size_t row = begin; row < end; row += by_group ? 1 : rows) {
@@ -156,18 +154,18 @@ HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced
       if (operand.data == nullptr) return Rows{};
       return Rows{RowOf<T>(operand, row), by_group ? width : operand.stride / sizeof(T)};
     };
-    normalize(call, {.rows = rows,
-                     .first_index = row * call.groups,
-                     .batch = batch,
-                     .overlap = overlap,
-                     .ring = ring != nullptr,
-                     .x = spaced(call.x),
-                     .residual = spaced(call.residual),
-                     .kept = ring != nullptr ? Spaced<T>{ring, width} : spaced(home),
-                     .streamed = ring != nullptr ? spaced(call.sum) : Spaced<T>{},
-                     .y = spaced(call.y),
-                     .weight = weight,
-                     .bias = bias});
+    run(call, {.rows = rows,
+               .first_index = row * call.groups,
+               .group_rows = group_rows,
+               .overlap = overlap,
+               .ring = ring != nullptr,
+               .x = spaced(call.x),
+               .residual = spaced(call.residual),
+               .kept = ring != nullptr ? Spaced<T>{ring, width} : spaced(home),
+               .streamed = ring != nullptr ? spaced(call.sum) : Spaced<T>{},
+               .y = spaced(call.y),
+               .weight = weight,
+               .bias = bias});
   }
   if (stream) hwy::FlushStream();
 }
@@ -175,7 +173,7 @@ HWY_INLINE void RunStrips(const NormCall& call, size_t begin, size_t end, Spaced
 template <class T>
 HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   const size_t width = call.width;
-  if (width < kChunk || width > kBatchBlocks * kBlock) return false;
+  if (width < kChunk || width > kMaxStatBlocks * kStatBlock) return false;
   const bool centred = call.kind == FUSENORM_LAYER_NORM;
   const auto is_own_type = [&](const fusenorm_input& parameter) FUSENORM_LAMBDA {
     return parameter.data != nullptr && parameter.type == call.x.type;
@@ -190,14 +188,14 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
       if (centred || !usable_as_given) return false;
       const Spaced<const AfterRounding<T>> weight = {
           static_cast<const AfterRounding<T>*>(call.weight.data), step};
-      RunStrips<T>(call, begin, end, weight, weight, scratch);
+      PlanRows<T>(call, begin, end, weight, weight, scratch);
       return true;
     }
   }
   if (usable_as_given) {
     const auto* weight = static_cast<const T*>(call.weight.data);
     const auto* bias = centred ? static_cast<const T*>(call.bias.data) : weight;
-    RunStrips<T, T>(call, begin, end, {weight, step}, {bias, step}, scratch);
+    PlanRows<T, T>(call, begin, end, {weight, step}, {bias, step}, scratch);
     return true;
   }
 
@@ -207,7 +205,7 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   const auto weight = Prepare<T>(call, call.weight, 1.0f, call.weight_offset, scratch);
   const auto bias = centred ? Prepare<T>(call, call.bias, -0.0f, 0.0f, scratch) : weight;
   if (weight.data == nullptr || bias.data == nullptr) return false;
-  RunStrips<T, Prepared<T>>(call, begin, end, weight, bias, scratch);
+  PlanRows<T, Prepared<T>>(call, begin, end, weight, bias, scratch);
   return true;
 }
 

@@ -1,5 +1,5 @@
-// The steps that a batch of rows goes through, each a loop over its rows. They are functions of
-// their own, so that each has all the registers, and so that strips of several kinds share them.
+// The row loops: each takes every row of a row group through one inner loop. They are functions of
+// their own, so that each has all the registers, and so that pipelines of several kinds share them.
 
 #ifndef FUSENORM_SIMD_NORM_DIRECT_ROW_LOOPS_INL_H_
 #define FUSENORM_SIMD_NORM_DIRECT_ROW_LOOPS_INL_H_
@@ -17,16 +17,16 @@ struct Spaced {
   HWY_INLINE Spaced From(size_t row) const { return {(*this)[row], step}; }
 };
 
-// The rows [begin, end) of a batch, and one block of each.
-struct BlockOfRows {
+// The rows [begin, end) of a row group, and one stat block of each.
+struct StatBlockOfRows {
   size_t begin;
   size_t end;
   size_t column;
   size_t count;
-  size_t index;  // In Batch, of this block of the batch's first row.
+  size_t index;  // In RowStats, of this stat block of the row group's first row.
 };
 
-// Where a batch's rows are read from, and where their sums go; see Unread.
+// Where a row group's rows are read from, and where their sums go; see Unread.
 template <class T>
 struct Sources {
   Spaced<const T> x, residual;
@@ -40,15 +40,15 @@ struct Sources {
   }
 };
 
-// What a streaming strip fetches during a batch's sweeps: the rows `distance` after its sources,
-// and a further `bytes`. They need not exist.
+// What a streaming pipeline fetches during a row group's loops: the rows `distance` after its
+// sources, and a further `bytes`. They need not exist.
 template <class T>
-struct Ahead {
+struct RowsAhead {
   Spaced<const T> x, residual;
   size_t distance;
   size_t bytes;
 
-  HWY_INLINE Lookahead<T> At(size_t row, size_t column) const {
+  HWY_INLINE InputAhead<T> At(size_t row, size_t column) const {
     const auto address = [&](Spaced<const T> rows) FUSENORM_LAMBDA {
       return reinterpret_cast<uintptr_t>(rows.data) +
              ((row + distance) * rows.step + column) * sizeof(T) + bytes;
@@ -57,15 +57,15 @@ struct Ahead {
   }
 };
 
-// What a batch's rows are written from and to.
+// What a row group's rows are written from and to.
 template <class T, class W>
 struct Sinks {
   Spaced<const T> s;
   Spaced<T> y;
   Spaced<const W> weight, bias;
 
-  HWY_INLINE Unwritten<T> At(size_t row, size_t column, const Batch& batch) const {
-    return {s[row] + column, y[row] + column, batch.scale(row)};
+  HWY_INLINE Unwritten<T> At(size_t row, size_t column, const RowStats& row_stats) const {
+    return {s[row] + column, y[row] + column, row_stats.scale(row)};
   }
   HWY_INLINE Parameters<W> ParametersAt(size_t row, size_t column) const {
     return {weight[row] + column, bias[row] + column};
@@ -73,11 +73,12 @@ struct Sinks {
 };
 
 template <class T, bool kAdd>
-HWY_INLINE void FindPivots(const Sources<T>& sources, const BlockOfRows& block, Batch& batch) {
-  for (size_t row = block.begin; row < block.end; ++row) {
-    const T* x = sources.x[row] + block.column;
-    batch.pivot(block.index + row) =
-        kAdd ? PivotOf<T>(RoundedSum<T>{x, sources.residual[row] + block.column})
+HWY_INLINE void FindPivots(const Sources<T>& sources, const StatBlockOfRows& stat_block,
+                           RowStats& row_stats) {
+  for (size_t row = stat_block.begin; row < stat_block.end; ++row) {
+    const T* x = sources.x[row] + stat_block.column;
+    row_stats.pivot(stat_block.index + row) =
+        kAdd ? PivotOf<T>(RoundedSum<T>{x, sources.residual[row] + stat_block.column})
              : PivotOf<T>(PlainSource<T>{x});
   }
 }
@@ -92,61 +93,63 @@ HWY_INLINE void SubtractingUnless(bool zero, const Run& run) {
 }
 
 template <class T, bool kCentred, bool kAdd, bool kStream>
-HWY_NOINLINE void Read(const Sources<T>& from, const Ahead<T>& ahead, const BlockOfRows& rows,
-                       Batch& batch) {
+HWY_NOINLINE void Read(const Sources<T>& from, const RowsAhead<T>& ahead,
+                       const StatBlockOfRows& rows, RowStats& row_stats) {
   const Sources<T> sources = from;
-  const BlockOfRows block = rows;
-  for (size_t row = block.begin; row < block.end; ++row) {
-    const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
-    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+  const StatBlockOfRows stat_block = rows;
+  for (size_t row = stat_block.begin; row < stat_block.end; ++row) {
+    const float pivot = kCentred ? row_stats.pivot(stat_block.index + row) : 0;
+    const InputAhead<T> input_ahead = kStream ? ahead.At(row, stat_block.column) : InputAhead<T>();
     const auto fetch = [&](size_t i) FUSENORM_LAMBDA {
-      if constexpr (kStream) lookahead.Fetch(i / 2, kChunk / 2);
+      if constexpr (kStream) input_ahead.Fetch(i / 2, kChunk / 2);
     };
-    const Unread<T> unread = sources.template At<kAdd, kStream>(row, block.column);
+    const Unread<T> unread = sources.template At<kAdd, kStream>(row, stat_block.column);
     SubtractingUnless<kCentred, true>(pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
-      batch.SetSums(block.index + row, ReadBlock<kCentred, kSubtract, kAdd, kStream>(
-                                           unread, pivot, block.count, fetch));
+      row_stats.SetSums(stat_block.index + row, ReadStatBlock<kCentred, kSubtract, kAdd, kStream>(
+                                                    unread, pivot, stat_block.count, fetch));
     });
   }
 }
 
 template <class T, class W, bool kCentred, bool kStream, size_t kRows>
-HWY_NOINLINE void Write(const Sinks<T, W>& to, const Ahead<T>& ahead, const BlockOfRows& rows,
-                        const Batch& batch) {
+HWY_NOINLINE void Write(const Sinks<T, W>& to, const RowsAhead<T>& ahead,
+                        const StatBlockOfRows& rows, const RowStats& row_stats) {
   const Sinks<T, W> sinks = to;
-  const BlockOfRows block = rows;
-  for (size_t row = block.begin; row < block.end; row += kRows) {
+  const StatBlockOfRows stat_block = rows;
+  for (size_t row = stat_block.begin; row < stat_block.end; row += kRows) {
     Unwritten<T> together[kRows];
     bool zero = true;
     FUSENORM_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
-      together[r] = sinks.At(row + r, block.column, batch);
+      together[r] = sinks.At(row + r, stat_block.column, row_stats);
       zero &= together[r].scale.mean == 0;
     }
-    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+    const InputAhead<T> input_ahead = kStream ? ahead.At(row, stat_block.column) : InputAhead<T>();
     SubtractingUnless<kCentred, std::is_same_v<T, W>>(zero, [&]<bool kSubtract>() FUSENORM_LAMBDA {
-      WriteBlocks<kCentred, kSubtract, kStream, kRows>(
-          together, sinks.ParametersAt(row, block.column), lookahead, block.count);
+      WriteStatBlocks<kCentred, kSubtract, kStream, kRows>(
+          together, sinks.ParametersAt(row, stat_block.column), input_ahead, stat_block.count);
     });
   }
 }
 
 template <class T, class W, bool kCentred, bool kAdd, bool kStream>
-HWY_NOINLINE void WriteAndRead(const Sinks<T, W>& to, const Sources<T>& from, const Ahead<T>& ahead,
-                               const BlockOfRows& rows, Batch& batch) {
+HWY_NOINLINE void WriteAndRead(const Sinks<T, W>& to, const Sources<T>& from,
+                               const RowsAhead<T>& ahead, const StatBlockOfRows& rows,
+                               RowStats& row_stats) {
   const Sinks<T, W> sinks = to;
   const Sources<T> sources = from;
-  const BlockOfRows block = rows;
-  for (size_t row = block.begin; row < block.end; ++row) {
-    const float pivot = kCentred ? batch.pivot(block.index + row) : 0;
-    const Unwritten<T> earlier = sinks.At(row, block.column, batch);
-    const Unread<T> later = sources.template At<kAdd, kStream>(row, block.column);
-    const Lookahead<T> lookahead = kStream ? ahead.At(row, block.column) : Lookahead<T>();
+  const StatBlockOfRows stat_block = rows;
+  for (size_t row = stat_block.begin; row < stat_block.end; ++row) {
+    const float pivot = kCentred ? row_stats.pivot(stat_block.index + row) : 0;
+    const Unwritten<T> earlier = sinks.At(row, stat_block.column, row_stats);
+    const Unread<T> later = sources.template At<kAdd, kStream>(row, stat_block.column);
+    const InputAhead<T> input_ahead = kStream ? ahead.At(row, stat_block.column) : InputAhead<T>();
     const bool zero = pivot == 0 && earlier.scale.mean == 0;
     SubtractingUnless<kCentred, std::is_same_v<T, W>>(zero, [&]<bool kSubtract>() FUSENORM_LAMBDA {
-      batch.SetSums(block.index + row, WriteAndReadBlock<kCentred, kSubtract, kAdd, kStream>(
-                                           earlier, sinks.ParametersAt(row, block.column), later,
-                                           pivot, lookahead, block.count));
+      row_stats.SetSums(stat_block.index + row,
+                        WriteAndReadStatBlock<kCentred, kSubtract, kAdd, kStream>(
+                            earlier, sinks.ParametersAt(row, stat_block.column), later, pivot,
+                            input_ahead, stat_block.count));
     });
   }
 }

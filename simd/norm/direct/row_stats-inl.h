@@ -1,4 +1,5 @@
-// What is known of each row of a batch, laid out so that a vector finishes several rows at once.
+// What is known of each row of a row group, laid out so that a vector finishes several rows at
+// once.
 
 #ifndef FUSENORM_SIMD_NORM_DIRECT_ROW_STATS_INL_H_
 #define FUSENORM_SIMD_NORM_DIRECT_ROW_STATS_INL_H_
@@ -8,17 +9,17 @@
 
 FUSENORM_BEGIN_TARGET
 
-// Blocks in a batch, and so the most that a row may have.
-inline constexpr size_t kBatchBlocks = 16;
+// Stat blocks in a row group, and so the most that a row may have.
+inline constexpr size_t kMaxStatBlocks = 16;
 
-class Batch {
+class RowStats {
  public:
-  HWY_INLINE float& pivot(size_t block) { return pivot_[block]; }
+  HWY_INLINE float& pivot(size_t stat_block) { return pivot_[stat_block]; }
 
-  HWY_INLINE Sums sums(size_t block) const { return {d_[block], d2_[block]}; }
-  HWY_INLINE void SetSums(size_t block, const Sums& sums) {
-    d_[block] = sums.d;
-    d2_[block] = sums.d2;
+  HWY_INLINE Sums sums(size_t stat_block) const { return {d_[stat_block], d2_[stat_block]}; }
+  HWY_INLINE void SetSums(size_t stat_block, const Sums& sums) {
+    d_[stat_block] = sums.d;
+    d2_[stat_block] = sums.d2;
   }
 
   HWY_INLINE Scale scale(size_t row) const { return {mean_[row], factor_[row], shift_[row]}; }
@@ -28,9 +29,9 @@ class Batch {
     shift_[row] = scale.shift;
   }
 
-  // For rows of one block: welford.h's steps from sums to Scale, operation for operation. Returns
-  // how many rows it finished, stopping at a vector that is not full or not all Trustworthy. The
-  // factor of a trustworthy block always FitsFloat.
+  // For rows of one stat block: welford.h's way from sums to Scale, operation for operation.
+  // Returns how many rows it finished, stopping at a vector that is not full or not all
+  // Trustworthy. The factor of a trustworthy stat block always FitsFloat.
   template <bool kCentred>
   HWY_INLINE size_t FinishRows(size_t rows, double width, double inverse_width, float eps) {
     const hn::CappedTag<double, 4> d;
@@ -64,12 +65,12 @@ class Batch {
   }
 
  private:
-  double d_[kBatchBlocks];
-  double d2_[kBatchBlocks];
-  float pivot_[kBatchBlocks];
-  float mean_[kBatchBlocks];
-  float factor_[kBatchBlocks];
-  float shift_[kBatchBlocks];
+  double d_[kMaxStatBlocks];
+  double d2_[kMaxStatBlocks];
+  float pivot_[kMaxStatBlocks];
+  float mean_[kMaxStatBlocks];
+  float factor_[kMaxStatBlocks];
+  float shift_[kMaxStatBlocks];
 };
 
 FUSENORM_END_TARGET

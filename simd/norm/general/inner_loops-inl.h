@@ -1,4 +1,4 @@
-// The tiled path's elementwise stages, with every option: x to s, and s to y.
+// The general path's inner loops, with every option: x to s, and s to y.
 
 #ifndef FUSENORM_SIMD_NORM_GENERAL_INNER_LOOPS_INL_H_
 #define FUSENORM_SIMD_NORM_GENERAL_INNER_LOOPS_INL_H_
@@ -37,22 +37,22 @@ HWY_INLINE Floats ScaledSum(float scale, Floats x, Floats residual) {
 }
 
 // Whether the stored sum is the values to normalize, in float32.
-HWY_INLINE bool SumServesAsTile(const NormCall& call) {
+HWY_INLINE bool SumServesAsBuffer(const NormCall& call) {
   return call.sum.data != nullptr && call.sum.type == FUSENORM_F32 &&
          !GateAt(call, FUSENORM_GATE_BEFORE, 0).present();
 }
 
 // Whether the values to normalize are x itself, in float32.
-HWY_INLINE bool NeedsNoTile(const NormCall& call) {
+HWY_INLINE bool NeedsNoBuffer(const NormCall& call) {
   return call.x.type == FUSENORM_F32 && call.x_scale == 1 && call.x_bias.data == nullptr &&
          call.residual.data == nullptr && call.sum.data == nullptr &&
          !GateAt(call, FUSENORM_GATE_BEFORE, 0).present();
 }
 
-// Fills `tile`, unless it is null, in whole chunks with the values to normalize from `count`
+// Fills `buffer`, unless it is null, in whole chunks with the values to normalize from `count`
 // columns of a row.
-inline HWY_NOINLINE void ComposeTile(const NormCall& call, size_t row, size_t column, size_t count,
-                                     bool store_sum, float* tile) {
+inline HWY_NOINLINE void ComposeBuffer(const NormCall& call, size_t row, size_t column,
+                                       size_t count, bool store_sum, float* buffer) {
   const InputElements x(call.x, row);
   const InputElements x_bias(call.x_bias);
   const InputElements residual(call.residual, row);
@@ -75,10 +75,10 @@ inline HWY_NOINLINE void ComposeTile(const NormCall& call, size_t row, size_t co
       s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(s.v[k], hn::Set(df, scale)); });
     }
     if (sum.present()) sum.Store(s, at, n);
-    if (tile == nullptr) return;
+    if (buffer == nullptr) return;
     s = RoundChunk(s, rounding);
     if (gate.present()) s = Gated(s, gate.Load(at, n));
-    StoreChunk(s, tile + i);
+    StoreChunk(s, buffer + i);
   });
 }
 
@@ -93,7 +93,7 @@ struct Place {
   }
 };
 
-// FinishTile for any call.
+// FinishBuffer for any call.
 template <bool kCentred>
 HWY_NOINLINE void FinishWithOptions(const NormCall& call, Place place, const float* values,
                                     size_t count, Scale scale, OutputElements y) {
@@ -161,7 +161,7 @@ class PlainY {
   Floats mean_, factor_, shift_;
 };
 
-// For whole chunks. Like WriteBlocks, it goes backwards.
+// For whole chunks. Like WriteStatBlocks, it goes backwards.
 template <bool kCentred, class W, class Y>
 HWY_NOINLINE void FinishPlainly(const NormCall& call, size_t weight_column, const float* s,
                                 size_t count, const Scale& scale, Y* y) {
@@ -171,8 +171,8 @@ HWY_NOINLINE void FinishPlainly(const NormCall& call, size_t weight_column, cons
 
 // Writes y for `count` values of s.
 template <bool kCentred>
-HWY_NOINLINE void FinishTile(const NormCall& call, Place place, const float* values, size_t count,
-                             Scale scale, OutputElements y) {
+HWY_NOINLINE void FinishBuffer(const NormCall& call, Place place, const float* values, size_t count,
+                               Scale scale, OutputElements y) {
   const size_t plain = NeedsNoOptions(call) ? count - count % kChunk : 0;
   if (plain != 0) {
     VisitFloat(call.weight.type, [&]<class W>(W) {

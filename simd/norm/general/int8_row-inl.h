@@ -1,4 +1,4 @@
-// The usual int8 call, one block to a row and no options, in the fewest sweeps.
+// The usual int8 call, one stat block to a row and no options, in the fewest loops.
 
 #ifndef FUSENORM_SIMD_NORM_GENERAL_INT8_ROW_INL_H_
 #define FUSENORM_SIMD_NORM_GENERAL_INT8_ROW_INL_H_
@@ -15,11 +15,11 @@ HWY_INLINE Upcoming NextRowOfX(const NormCall& call, size_t row, size_t column) 
           kChunk * ElementBytes(call.x.type)};
 }
 
-// A per-token scale has to wait for the whole row, which goes through `tile`. A fixed scale is
-// taken on trust, and the sweep that uses it finds out whether it suited.
+// A per-token scale has to wait for the whole row, which goes through `buffer`. A fixed scale is
+// taken on trust, and the loop that uses it finds out whether it suited.
 template <bool kCentred, class W>
 HWY_NOINLINE bool Int8Row(const NormCall& call, size_t row, const float* s, const Scale& scale,
-                          float* tile) {
+                          float* buffer) {
   const PlainY<kCentred, W> y_at(call, 0, s, scale);
   const size_t count = call.cols;
   int8_t* codes = RowOf<int8_t>(call.y, row);
@@ -43,26 +43,26 @@ HWY_NOINLINE bool Int8Row(const NormCall& call, size_t row, const float* s, cons
   for (size_t i = count; i != 0; i -= kChunk) {
     const Chunk y = y_at(i - kChunk);
     lanes = hn::Max(lanes, MagnitudesOf(y));
-    StoreChunk(y, tile + i - kChunk);
+    StoreChunk(y, buffer + i - kChunk);
   }
   const float largest = Largest(lanes);
   if (!QuickDivision::Suits(largest, largest / 127)) return false;
   call.y_scales[row] = largest / 127;
   const QuickDivision divide(largest / 127);
-  for (size_t i = 0; i != count; i += kChunk) store(LoadChunk(tile + i), divide, i);
+  for (size_t i = 0; i != count; i += kChunk) store(LoadChunk(buffer + i), divide, i);
   return true;
 }
 
 // Returns false if the row has still to be written, which is so for any other call.
 template <bool kCentred>
 HWY_INLINE bool QuantizeWholeRow(const NormCall& call, size_t row, const float* s, size_t count,
-                                 const Scale& scale, float* tile) {
-  if (FUSENORM_SCALAR || call.y.type != FUSENORM_I8 || count != call.cols || count > kBlock ||
+                                 const Scale& scale, float* buffer) {
+  if (FUSENORM_SCALAR || call.y.type != FUSENORM_I8 || count != call.cols || count > kStatBlock ||
       count % kChunk != 0 || !NeedsNoOptions(call)) {
     return false;
   }
   return VisitFloat(call.weight.type,
-                    [&]<class W>(W) { return Int8Row<kCentred, W>(call, row, s, scale, tile); });
+                    [&]<class W>(W) { return Int8Row<kCentred, W>(call, row, s, scale, buffer); });
 }
 
 FUSENORM_END_TARGET

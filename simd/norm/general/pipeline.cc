@@ -1,6 +1,6 @@
-// The tiled path: each block of s goes through a float32 tile on the stack, and quantized output
-// through another. A group longer than a tile is composed twice, and stores its sum the second
-// time, since that may overwrite the residual.
+// The general path: each stat block of s goes through a float32 buffer on the stack, and quantized
+// output through another. A group longer than a buffer is composed twice, and stores its sum the
+// second time, since that may overwrite the residual.
 
 #include <algorithm>
 #include <cmath>
@@ -19,9 +19,9 @@ class Quantizer {
   explicit Quantizer(const NormCall& call)
       : call_(call),
         per_token_(call.y.type == FUSENORM_I8 && call.y_fixed_scale == 0),
-        capacity_(per_token_ ? kBlock : kQuantizedAtOnce) {}
+        capacity_(per_token_ ? kStatBlock : kQuantizedAtOnce) {}
 
-  // A per-token scale needs the row's largest value, so a long row takes a sweep to find it.
+  // A per-token scale needs the row's largest value, so a long row takes a loop to find it.
   bool needs_survey() const { return per_token_ && call_.cols > capacity_; }
 
   void StartRow(size_t row, bool survey) {
@@ -47,11 +47,13 @@ class Quantizer {
   void Flush() {
     const Upcoming next = NextRowOfX(call_, row_, flushed_);
     if (call_.y.type == FUSENORM_Q8_0) {
-      auto* blocks = RowOf<BlockQ8_0>(call_.y, row_) + flushed_ / BlockQ8_0::kValues;
-      QuantizeQ8_0(values_, held_, blocks, next);
+      auto* quant_blocks =
+          RowOf<QuantBlockQ8_0>(call_.y, row_) + flushed_ / QuantBlockQ8_0::kValues;
+      QuantizeQ8_0(values_, held_, quant_blocks, next);
     } else if (call_.y.type == FUSENORM_Q8_K) {
-      auto* blocks = RowOf<BlockQ8_K>(call_.y, row_) + flushed_ / BlockQ8_K::kValues;
-      QuantizeQ8_K(values_, held_, blocks, next);
+      auto* quant_blocks =
+          RowOf<QuantBlockQ8_K>(call_.y, row_) + flushed_ / QuantBlockQ8_K::kValues;
+      QuantizeQ8_K(values_, held_, quant_blocks, next);
     } else {
       const float scale = per_token_ ? largest_ / 127 : call_.y_fixed_scale;
       if (per_token_) call_.y_scales[row_] = scale;
@@ -68,18 +70,18 @@ class Quantizer {
   size_t held_ = 0;
   bool surveying_ = false;
   float largest_ = 0;
-  alignas(64) float values_[kBlock];
+  alignas(64) float values_[kStatBlock];
 };
 
 template <bool kCentred>
-class TiledNormalizer {
+class Pipeline {
  public:
-  explicit TiledNormalizer(const NormCall& call)
-      : call_(call), needs_no_tile_(NeedsNoTile(call)), quantizer_(call) {}
+  explicit Pipeline(const NormCall& call)
+      : call_(call), needs_no_buffer_(NeedsNoBuffer(call)), quantizer_(call) {}
 
   void Normalize(size_t row) {
-    if (quantizer_.needs_survey()) Sweep(row, /*last=*/false);
-    Sweep(row, /*last=*/true);
+    if (quantizer_.needs_survey()) WriteRow(row, /*last=*/false);
+    WriteRow(row, /*last=*/true);
   }
 
   void ExportMoments(size_t row) {
@@ -91,19 +93,19 @@ class TiledNormalizer {
 
  private:
   const float* Compose(size_t row, size_t column, size_t count, bool store_sum) {
-    if (needs_no_tile_) return RowOf<float>(call_.x, row) + column;
-    const bool in_sum = store_sum && SumServesAsTile(call_);
-    ComposeTile(call_, row, column, count, store_sum, in_sum ? nullptr : tile_);
-    return in_sum ? RowOf<float>(call_.sum, row) + column : tile_;
+    if (needs_no_buffer_) return RowOf<float>(call_.x, row) + column;
+    const bool in_sum = store_sum && SumServesAsBuffer(call_);
+    ComposeBuffer(call_, row, column, count, store_sum, in_sum ? nullptr : buffer_);
+    return in_sum ? RowOf<float>(call_.sum, row) + column : buffer_;
   }
 
-  // Leaves the group's last block in `values_`.
+  // Leaves the group's last stat block in `values_`.
   Moments Measure(size_t row, size_t group, bool store_sum, float eps) {
     Moments moments{};
     for (size_t i = 0, count = 0; i < call_.width; i += count) {
-      count = BlockLength(call_.width - i);
+      count = StatBlockLength(call_.width - i);
       values_ = Compose(row, group * call_.width + i, count, store_sum);
-      moments = Merge(moments, BlockMoments<kCentred>(values_, count, eps));
+      moments = Merge(moments, StatBlockMoments<kCentred>(values_, count, eps));
     }
     return moments;
   }
@@ -114,10 +116,10 @@ class TiledNormalizer {
     return {count, 0, 0, given.m2 + count * given.mean * given.mean};
   }
 
-  void Sweep(size_t row, bool last) {
+  void WriteRow(size_t row, bool last) {
     quantizer_.StartRow(row, /*survey=*/!last);
     const size_t width = call_.width;
-    const bool composed_once = call_.moments == nullptr && width <= kLongestBlock;
+    const bool composed_once = call_.moments == nullptr && width <= kLongestStatBlock;
     for (size_t group = 0; group < call_.groups; ++group) {
       const size_t index = row * call_.groups + group;
       const Moments moments = call_.moments != nullptr
@@ -129,7 +131,7 @@ class TiledNormalizer {
         factor *= InputElements(call_.gain).Value(row) / std::sqrt(moments.count);
       }
       for (size_t i = 0, count = 0; i < width; i += count) {
-        count = BlockLength(width - i);
+        count = StatBlockLength(width - i);
         const size_t column = group * width + i;
         if (!composed_once) values_ = Compose(row, column, count, last);
         Write({row, column, call_.weight_cols == width ? i : column}, count, moments, factor);
@@ -141,19 +143,19 @@ class TiledNormalizer {
     const float* values = values_;
     Scale scale = RowScaleOf(moments, factor);
     if (!FitsFloat(factor)) {
-      for (size_t i = 0; i < count; ++i) tile_[i] = ExactlyScaled(values[i], moments, factor);
-      values = tile_;
+      for (size_t i = 0; i < count; ++i) buffer_[i] = ExactlyScaled(values[i], moments, factor);
+      values = buffer_;
       scale = kNoScale;
     }
     if (IsFloat(call_.y.type)) {
       const OutputElements y = OutputElements(call_.y, place.row).From(place.column);
-      return FinishTile<kCentred>(call_, place, values, count, scale, y);
+      return FinishBuffer<kCentred>(call_, place, values, count, scale, y);
     }
     if (QuantizeWholeRow<kCentred>(call_, place.row, values, count, scale, quantizer_.next()))
       return;
     while (count != 0) {
       const size_t n = std::min(count, quantizer_.room());
-      FinishTile<kCentred>(call_, place, values, n, scale, {quantizer_.next(), FUSENORM_F32});
+      FinishBuffer<kCentred>(call_, place, values, n, scale, {quantizer_.next(), FUSENORM_F32});
       quantizer_.Advance(n);
       place = place.After(n);
       values += n;
@@ -162,15 +164,15 @@ class TiledNormalizer {
   }
 
   const NormCall& call_;
-  const bool needs_no_tile_;
+  const bool needs_no_buffer_;
   const float* values_ = nullptr;
-  alignas(64) float tile_[kBlock + kChunk];
+  alignas(64) float buffer_[kStatBlock + kChunk];
   Quantizer quantizer_;
 };
 
 template <bool kCentred>
 HWY_NOINLINE void RunRows(const NormCall& call, size_t begin, size_t end) {
-  TiledNormalizer<kCentred> normalizer(call);
+  Pipeline<kCentred> normalizer(call);
   for (size_t row = begin; row < end; ++row) {
     if (call.moments_out != nullptr) {
       normalizer.ExportMoments(row);
@@ -183,7 +185,7 @@ HWY_NOINLINE void RunRows(const NormCall& call, size_t begin, size_t end) {
 }  // namespace
 
 // Exported moments are always centred; RMSNorm recovers its sum of squares from them.
-void TiledRows(const NormCall& call, size_t begin, size_t end) {
+void GeneralRows(const NormCall& call, size_t begin, size_t end) {
   const bool centred = call.kind == FUSENORM_LAYER_NORM || call.moments_out != nullptr;
   (centred ? RunRows<true> : RunRows<false>)(call, begin, end);
 }

@@ -67,7 +67,7 @@ TEST(ChannelNorm, OneHugeSetUsesEveryThreadWithTheSameBits) {
         return fusenorm_run_channels(&args, pool);
       };
       EXPECT_TRUE(Solve(problem, {}, run) == alone);
-      EXPECT_GE(tasks, 4u);  // Two sweeps on each of two threads.
+      EXPECT_GE(tasks, 4u);  // Two loops on each of two threads.
     }
   }
 }
