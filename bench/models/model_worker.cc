@@ -55,7 +55,7 @@ void Serve(char** argv) {
   const ThreadPool pool(std::stoul(argv[2]));
   const Model model = Model::Load(argv[1], pool);
   const bool causal = model.info().causal != 0;
-  const std::vector<int64_t> wide_ids = io::ReadNpy<int64_t>(argv[3]).values;
+  const std::vector<int64_t> wide_ids = cli::ReadNpy<int64_t>(argv[3]).values;
   const std::vector<int32_t> ids(wide_ids.begin(), wide_ids.end());
 
   std::unique_ptr<Session> session;
@@ -71,7 +71,7 @@ void Serve(char** argv) {
     std::vector<float> output((causal ? 1 : request.sequences * request.prompt) *
                               model.info().output_cols);
     const double seconds = TimedSeconds(*session, request, ids, causal, output);
-    io::WriteNpy(argv[4], std::vector{output.size()}, output);
+    cli::WriteNpy(argv[4], std::vector{output.size()}, output);
     std::printf(R"({"seconds": %g, "norm_share": %g, "arena": %zu, "cache": %zu, )"
                 R"("version": "%s, %s"})"
                 "\n",

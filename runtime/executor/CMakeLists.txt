@@ -5,8 +5,7 @@ fusenorm_layer(graph SOURCES
   graph/executor.cc graph/fusion.cc graph/graph.cc graph/memory_plan.cc graph/pages.cc)
 
 fusenorm_layer(formats SOURCES
-  formats/checkpoint.cc formats/config.cc formats/file.cc formats/json_tree.cc
-  formats/safetensors.cc)
+  formats/checkpoint.cc formats/config.cc formats/file.cc formats/json.cc formats/safetensors.cc)
 target_link_libraries(fusenorm_formats PRIVATE nlohmann_json::nlohmann_json)
 
 fusenorm_layer(weights SOURCES models/weight_store.cc)

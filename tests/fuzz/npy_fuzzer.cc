@@ -9,12 +9,12 @@ namespace fusenorm {
 namespace {
 
 void RoundTrip(const std::string& path) {
-  const io::Array<float> array = io::ReadNpy<float>(path);
+  const cli::Array<float> array = cli::ReadNpy<float>(path);
   Require(io::ArrayBytes(array.shape, 1) == array.values.size(), "the values fill the shape");
-  SucceedsOrExplains([&] { io::ReadNpy<int64_t>(path); });
-  io::WriteNpy(path, array.shape, array.values);
-  io::Array<float> again;
-  SucceedsOrExplains([&] { again = io::ReadNpy<float>(path); });
+  SucceedsOrExplains([&] { cli::ReadNpy<int64_t>(path); });
+  cli::WriteNpy(path, array.shape, array.values);
+  cli::Array<float> again;
+  SucceedsOrExplains([&] { again = cli::ReadNpy<float>(path); });
   Require(again.shape == array.shape && BytesOf(again.values) == BytesOf(array.values),
           "a written array reads back the same");
 }

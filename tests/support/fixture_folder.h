@@ -32,7 +32,7 @@ class FixtureFolder : public ScratchFolder {
   }
 
   std::vector<int32_t> Integers(const std::string& name = "input_ids.npy") const {
-    const std::vector<int64_t> values = io::ReadNpy<int64_t>(*this / name).values;
+    const std::vector<int64_t> values = cli::ReadNpy<int64_t>(*this / name).values;
     return {values.begin(), values.end()};
   }
 
@@ -48,7 +48,7 @@ class FixtureFolder : public ScratchFolder {
 
 // The largest distance from a folder's expected.npy; infinite for a NaN or another length.
 inline double ErrorAgainstExpected(const std::string& folder, const std::vector<float>& output) {
-  const std::vector<double> expected = io::ReadNpy<double>(folder + "/expected.npy").values;
+  const std::vector<double> expected = cli::ReadNpy<double>(folder + "/expected.npy").values;
   if (expected.size() != output.size()) return INFINITY;
   double worst = 0;
   for (size_t i = 0; i < output.size(); ++i) {

@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <set>
 
-#include "runtime/executor/formats/json_tree.h"
+#include "runtime/executor/formats/json.h"
 #include "simd/base/elements.h"
 #include "simd/base/failure.h"
 
@@ -92,28 +92,29 @@ void Checkpoint::AddFile(const std::string& path) {
 void Checkpoint::AddShards(const std::string& folder) {
   const InputFile file(PathIn(folder, kIndexFile));
   const Json index = ReadJsonObject(file);
-  const Json* map = index.Find("weight_map");
-  if (map == nullptr || map->kind != Json::Kind::kObject) {
+  const Json* map = Member(index, "weight_map");
+  if (map == nullptr || !map->is_object()) {
     Fail(FUSENORM_BAD_FILE, "%s has no weight_map object", file.path().c_str());
   }
-  std::set<std::string_view> shards;
-  for (const Json& entry : map->items) {
-    if (!StaysInFolder(entry.text)) {
+  std::set<std::string> shards;
+  for (const auto& [name, entry] : map->items()) {
+    const std::string shard = entry.is_string() ? entry.get<std::string>() : "";
+    if (!StaysInFolder(shard)) {
       Fail(FUSENORM_BAD_FILE, "%s: the shard of %s is %s; it must name a file inside the folder",
-           file.path().c_str(), Printable(entry.key).c_str(), entry.Summary().c_str());
+           file.path().c_str(), Printable(name).c_str(), Summary(entry).c_str());
     }
-    if (!shards.insert(entry.text).second) continue;
-    if (!Exists(PathIn(folder, entry.text))) {
+    if (!shards.insert(shard).second) continue;
+    if (!Exists(PathIn(folder, shard))) {
       Fail(FUSENORM_BAD_FILE, "%s lists the shard %s, which is missing from the folder",
-           file.path().c_str(), entry.Summary().c_str());
+           file.path().c_str(), Summary(entry).c_str());
     }
-    AddFile(PathIn(folder, entry.text));
+    AddFile(PathIn(folder, shard));
   }
   SortByName();
-  for (const Json& entry : map->items) {
-    if (Find(entry.key) != nullptr) continue;
+  for (const auto& [name, entry] : map->items()) {
+    if (Find(name) != nullptr) continue;
     Fail(FUSENORM_BAD_FILE, "%s puts tensor %s in %s, but it is missing there", file.path().c_str(),
-         Printable(entry.key).c_str(), entry.Summary().c_str());
+         Printable(name).c_str(), Summary(entry).c_str());
   }
 }
 

@@ -6,56 +6,54 @@
 #include <utility>
 
 #include "runtime/executor/formats/file.h"
-#include "runtime/executor/formats/json_tree.h"
+#include "runtime/executor/formats/json.h"
 #include "simd/base/failure.h"
 
 namespace fusenorm::io {
 namespace {
 
 std::span<const Json> AsList(const Json* value) {
-  if (value == nullptr || value->kind == Json::Kind::kNull) return {};
-  if (value->kind == Json::Kind::kList) return value->items;
+  if (value == nullptr || value->is_null()) return {};
+  if (value->is_array()) return value->get_ref<const Json::array_t&>();
   return {value, 1};
 }
 
 }  // namespace
 
-Config::Config(std::shared_ptr<const Json> object, std::string prefix)
-    : object_(std::move(object)), prefix_(std::move(prefix)) {}
+struct Config::Node {
+  const Json* Find(std::string_view key) const { return Member(*object, key); }
 
-Config Config::Load(const std::string& folder, std::string_view name) {
-  const InputFile file(PathIn(folder, name));
-  return {std::make_shared<const Json>(ReadJsonObject(file)), file.path() + ": "};
-}
+  std::shared_ptr<const Json> object;
+  std::string prefix;  // The path, then the keys that lead to this object.
+};
 
-std::optional<Config> Config::LoadIfPresent(const std::string& folder, std::string_view name) {
-  if (!Exists(PathIn(folder, name))) return std::nullopt;
-  return Load(folder, name);
+Config::Config(Node node) : node_(std::make_shared<const Node>(std::move(node))) {}
+
+Config Config::Load(const std::string& folder) {
+  const InputFile file(PathIn(folder, "config.json"));
+  return Config(Node{std::make_shared<const Json>(ReadJsonObject(file)), file.path() + ": "});
 }
 
 Config Config::Parse(std::string_view text, const std::string& path) {
-  return {std::make_shared<const Json>(ParseJsonObject(text, path)), path + ": "};
+  return Config(Node{std::make_shared<const Json>(ParseJsonObject(text, path)), path + ": "});
 }
 
-const Json* Config::Find(std::string_view key) const { return object_->Find(key); }
-
-bool Config::Has(std::string_view key) const { return Find(key) != nullptr && !IsNull(key); }
+bool Config::Has(std::string_view key) const { return node_->Find(key) != nullptr && !IsNull(key); }
 
 bool Config::IsNull(std::string_view key) const {
-  const Json* value = Find(key);
-  return value != nullptr && value->kind == Json::Kind::kNull;
+  const Json* value = node_->Find(key);
+  return value != nullptr && value->is_null();
 }
 
 std::vector<std::string> Config::Keys() const {
   std::vector<std::string> keys;
-  keys.reserve(object_->items.size());
-  for (const Json& member : object_->items) keys.push_back(member.key);
+  for (const auto& member : node_->object->items()) keys.push_back(member.key());
   return keys;
 }
 
 size_t Config::Size(std::string_view key) const {
-  const Json* value = Find(key);
-  const int64_t size = value == nullptr ? 0 : value->integer.value_or(0);
+  const Json* value = node_->Find(key);
+  const int64_t size = value == nullptr ? 0 : AsInteger(*value).value_or(0);
   if (size < 1 || size > int64_t{kMaxSize}) {
     Reject(key, "a whole number from 1 to " + std::to_string(kMaxSize));
   }
@@ -68,15 +66,16 @@ size_t Config::Size(std::string_view key, size_t fallback) const {
 
 int64_t Config::Integer(std::string_view key, int64_t fallback) const {
   if (!Has(key)) return fallback;
-  const std::optional<int64_t> integer = Find(key)->integer;
+  const std::optional<int64_t> integer = AsInteger(*node_->Find(key));
   if (!integer) Reject(key, "a whole number");
   return *integer;
 }
 
 double Config::Number(std::string_view key) const {
-  const Json* value = Find(key);
-  if (value == nullptr || value->kind != Json::Kind::kNumber) Reject(key, "a number");
-  return value->number;
+  const Json* value = node_->Find(key);
+  const std::optional<double> number = value == nullptr ? std::nullopt : AsNumber(*value);
+  if (!number) Reject(key, "a number");
+  return *number;
 }
 
 double Config::Number(std::string_view key, double fallback) const {
@@ -84,19 +83,18 @@ double Config::Number(std::string_view key, double fallback) const {
 }
 
 bool Config::Bool(std::string_view key, bool fallback) const {
-  const Json* value = Find(key);
+  const Json* value = node_->Find(key);
   if (value == nullptr) return fallback;
-  if (value->kind != Json::Kind::kNull && value->kind != Json::Kind::kBool && value->integer != 0 &&
-      value->integer != 1) {
-    Reject(key, "true or false");
-  }
-  return value->number != 0;
+  if (value->is_boolean()) return value->get<bool>();
+  const int64_t number = value->is_null() ? 0 : AsInteger(*value).value_or(-1);
+  if (number != 0 && number != 1) Reject(key, "true or false");
+  return number == 1;
 }
 
 std::string Config::String(std::string_view key) const {
-  const Json* value = Find(key);
-  if (value == nullptr || value->kind != Json::Kind::kString) Reject(key, "a string");
-  return value->text;
+  const Json* value = node_->Find(key);
+  if (value == nullptr || !value->is_string()) Reject(key, "a string");
+  return value->get<std::string>();
 }
 
 std::string Config::String(std::string_view key, std::string_view fallback) const {
@@ -105,32 +103,33 @@ std::string Config::String(std::string_view key, std::string_view fallback) cons
 
 std::vector<int64_t> Config::Integers(std::string_view key) const {
   std::vector<int64_t> integers;
-  for (const Json& item : AsList(Find(key))) {
-    if (!item.integer) Reject(key, "a whole number, or a list of whole numbers only");
-    integers.push_back(*item.integer);
+  for (const Json& item : AsList(node_->Find(key))) {
+    const std::optional<int64_t> integer = AsInteger(item);
+    if (!integer) Reject(key, "a whole number, or a list of whole numbers only");
+    integers.push_back(*integer);
   }
   return integers;
 }
 
 std::vector<std::string> Config::Strings(std::string_view key) const {
   std::vector<std::string> strings;
-  for (const Json& item : AsList(Find(key))) {
-    if (item.kind != Json::Kind::kString) Reject(key, "a string, or a list of strings only");
-    strings.push_back(item.text);
+  for (const Json& item : AsList(node_->Find(key))) {
+    if (!item.is_string()) Reject(key, "a string, or a list of strings only");
+    strings.push_back(item.get<std::string>());
   }
   return strings;
 }
 
 std::optional<Config> Config::Object(std::string_view key) const {
   if (!Has(key)) return std::nullopt;
-  const Json* value = Find(key);
-  if (value->kind != Json::Kind::kObject) Reject(key, "an object");
-  return Config(std::shared_ptr<const Json>(object_, value), prefix_ + Printable(key) + '.');
+  const Json* value = node_->Find(key);
+  if (!value->is_object() || AsNumber(*value)) Reject(key, "an object");
+  return Config(Node{{node_->object, value}, node_->prefix + Printable(key) + '.'});
 }
 
 std::string Config::Describe(std::string_view key) const {
-  const Json* value = Find(key);
-  return prefix_ + Printable(key) + " is " + (value == nullptr ? "missing" : value->Summary());
+  const Json* value = node_->Find(key);
+  return node_->prefix + Printable(key) + " is " + (value == nullptr ? "missing" : Summary(*value));
 }
 
 void Config::Reject(std::string_view key, std::string_view expected) const {

@@ -1,4 +1,4 @@
-// Typed access to config.json and generation_config.json. Every error names the file and the key.
+// Typed access to config.json. Every error names the file and the key.
 
 #ifndef FUSENORM_RUNTIME_EXECUTOR_FORMATS_CONFIG_H_
 #define FUSENORM_RUNTIME_EXECUTOR_FORMATS_CONFIG_H_
@@ -13,8 +13,6 @@
 
 namespace fusenorm::io {
 
-struct Json;
-
 // One JSON object. Copies are cheap. Of a repeated key the last counts, as in Python.
 //
 // A getter without a fallback requires the key. One with a fallback returns it for an absent key
@@ -24,9 +22,8 @@ class Config {
   // Keeps the product of two sizes far from overflow.
   static constexpr size_t kMaxSize = INT32_MAX;
 
-  // `name` in a model's folder.
-  static Config Load(const std::string& folder, std::string_view name = "config.json");
-  static std::optional<Config> LoadIfPresent(const std::string& folder, std::string_view name);
+  // The config.json in a model's folder.
+  static Config Load(const std::string& folder);
   static Config Parse(std::string_view text, const std::string& path);
 
   bool Has(std::string_view key) const;     // Present and not null.
@@ -58,11 +55,10 @@ class Config {
   [[noreturn]] void Reject(std::string_view key, std::string_view expected) const;
 
  private:
-  Config(std::shared_ptr<const Json> object, std::string prefix);
-  const Json* Find(std::string_view key) const;
+  struct Node;  // Keeps nlohmann's header out of the models.
+  explicit Config(Node node);
 
-  std::shared_ptr<const Json> object_;
-  std::string prefix_;  // The path, then the keys that lead to this object.
+  std::shared_ptr<const Node> node_;
 };
 
 }  // namespace fusenorm::io

@@ -8,9 +8,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
-#include <filesystem>
-#include <random>
 #include <system_error>
 
 #include "simd/base/failure.h"
@@ -18,9 +15,6 @@
 namespace fusenorm::io {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr const char* kOwnDescriptors = "/proc/self/fd/";
 constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 // Some systems refuse a larger transfer.
 constexpr size_t kMaxTransferBytes = size_t{1} << 30;
@@ -29,45 +23,6 @@ constexpr size_t kMaxTransferBytes = size_t{1} << 30;
   const int code = errno;
   Fail(FUSENORM_BAD_FILE, "cannot %s %s: %s", verb, path.c_str(),
        std::generic_category().message(code).c_str());
-}
-
-void WriteAll(int file, std::initializer_list<std::string_view> parts, const std::string& path) {
-  for (std::string_view rest : parts) {
-    while (!rest.empty()) {
-      const ssize_t count = write(file, rest.data(), std::min(rest.size(), kMaxTransferBytes));
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) FailWithErrno("write", path);
-      rest.remove_prefix(count);
-    }
-  }
-}
-
-// Whether a link stands for one of this process's descriptors, as /dev/stdout's target does.
-bool IsOwnDescriptor(const fs::path& link) {
-  std::error_code absent;
-  return fs::equivalent(link.parent_path(), kOwnDescriptors, absent);
-}
-
-// Where a chain of links ends, whether or not a file is there yet.
-fs::path FollowLinks(fs::path path) {
-  constexpr int kMaxLinks = 40;  // The system's own limit.
-  for (int links = 0; links < kMaxLinks && !IsOwnDescriptor(path); ++links) {
-    std::error_code no_link;
-    const fs::path next = fs::read_symlink(path, no_link);
-    if (no_link) break;
-    path = path.parent_path() / next;
-  }
-  return path;
-}
-
-// A file with no name yet, of which a killed process leaves nothing. Negative if there are none.
-int OpenUnnamed([[maybe_unused]] const fs::path& folder) {
-#ifdef O_TMPFILE
-  if (access(kOwnDescriptors, X_OK) == 0) {
-    return open((folder / ".").c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
-  }
-#endif
-  return -1;
 }
 
 }  // namespace
@@ -125,47 +80,6 @@ std::string PathIn(const std::string& folder, std::string_view name) {
          folder.c_str());
   }
   return folder + (folder.ends_with('/') ? "" : "/") + std::string(name);
-}
-
-void WriteAtomically(const std::string& path, std::initializer_list<std::string_view> parts) {
-  struct stat old {};
-  const bool exists = stat(path.c_str(), &old) == 0;
-  if (!exists && errno != ENOENT) FailWithErrno("write", path);
-  if (exists && !S_ISREG(old.st_mode)) {  // /dev/null or a pipe, which a rename would replace.
-    const Descriptor file(open(path.c_str(), O_WRONLY | O_CLOEXEC));
-    if (file.get() < 0) FailWithErrno("write", path);
-    WriteAll(file.get(), parts, path);
-    return;
-  }
-  // A rename would also replace a link, a file that the shell has opened, and a read-only file.
-  const fs::path target = FollowLinks(path);
-  if (exists && IsOwnDescriptor(target)) {
-    WriteAll(std::stoi(target.filename()), parts, path);
-    return;
-  }
-  if (exists && access(path.c_str(), W_OK) != 0) FailWithErrno("write", path);
-
-  const fs::path temporary =
-      target.parent_path() / (".fusenorm-" + std::to_string(std::random_device{}()));
-  const int unnamed = OpenUnnamed(target.parent_path());
-  Descriptor file(unnamed >= 0
-                      ? unnamed
-                      : open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (file.get() < 0) FailWithErrno("write", path);
-  try {
-    if (exists) fchmod(file.get(), old.st_mode & 0777);  // Some file systems have no modes.
-    WriteAll(file.get(), parts, path);
-    if (unnamed >= 0 && linkat(AT_FDCWD, (kOwnDescriptors + std::to_string(unnamed)).c_str(),
-                               AT_FDCWD, temporary.c_str(), AT_SYMLINK_FOLLOW) != 0) {
-      FailWithErrno("write", path);
-    }
-    if (close(file.Release()) != 0 || std::rename(temporary.c_str(), target.c_str()) != 0) {
-      FailWithErrno("write", path);
-    }
-  } catch (...) {
-    unlink(temporary.c_str());
-    throw;
-  }
 }
 
 std::string Printable(std::string_view text) {

@@ -1,4 +1,4 @@
-// Reading a file by position, writing one atomically, and quoting a file's contents in a message.
+// Reading a file by position, and quoting a file's contents in a message.
 
 #ifndef FUSENORM_RUNTIME_EXECUTOR_FORMATS_FILE_H_
 #define FUSENORM_RUNTIME_EXECUTOR_FORMATS_FILE_H_
@@ -6,7 +6,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,7 +22,6 @@ class Descriptor {
   Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   ~Descriptor();
   int get() const { return number_; }
-  int Release() { return std::exchange(number_, -1); }
 
  private:
   int number_;
@@ -54,9 +52,6 @@ bool Exists(const std::string& path);
 
 // The path of a file in a model's folder. Fails unless `folder` is one.
 std::string PathIn(const std::string& folder, std::string_view name);
-
-// Writes the parts one after another. On failure, whatever was at `path` is as it was.
-void WriteAtomically(const std::string& path, std::initializer_list<std::string_view> parts);
 
 // Untrusted text for a message: one short line of ASCII.
 std::string Printable(std::string_view text);

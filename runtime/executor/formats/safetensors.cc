@@ -3,16 +3,18 @@
 #include "runtime/executor/formats/safetensors.h"
 
 #include <algorithm>
+#include <set>
 #include <string_view>
 #include <utility>
 
-#include "runtime/executor/formats/json_tree.h"
+#include "runtime/executor/formats/json.h"
 #include "simd/base/failure.h"
 
 namespace fusenorm::io {
 namespace {
 
 constexpr size_t kLengthBytes = sizeof(uint64_t);
+constexpr std::string_view kMetadata = "__metadata__";
 constexpr const char* kCutDownload = "the download may be incomplete";
 
 // 0 for an unknown type.
@@ -65,36 +67,36 @@ uint64_t ReadHeaderLength(const InputFile& file) {
   return length;
 }
 
-std::vector<size_t> ReadSizes(const InputFile& file, const Json& entry, const std::string& field) {
-  const Json* list = entry.Find(field);
-  if (list == nullptr || list->kind != Json::Kind::kList) {
-    FailTensor(file, entry.key, "has no " + field + " list");
-  }
+std::vector<size_t> ReadSizes(const InputFile& file, const std::string& name, const Json& entry,
+                              const std::string& field) {
+  const Json* list = Member(entry, field);
+  if (list == nullptr || !list->is_array()) FailTensor(file, name, "has no " + field + " list");
   std::vector<size_t> sizes;
-  for (const Json& item : list->items) {
-    const int64_t size = item.integer.value_or(-1);
+  for (const Json& item : *list) {
+    const int64_t size = AsInteger(item).value_or(-1);
     if (size < 0) {
-      FailTensor(file, entry.key,
-                 "has " + item.Summary() + " in its " + field + ", which is not a valid size");
+      FailTensor(file, name,
+                 "has " + Summary(item) + " in its " + field + ", which is not a valid size");
     }
     sizes.push_back(size);
   }
   return sizes;
 }
 
-StoredTensor ReadEntry(const InputFile& file, const Json& entry, uint64_t data_start) {
+StoredTensor ReadEntry(const InputFile& file, const std::string& name, const Json& entry,
+                       uint64_t data_start) {
   StoredTensor tensor;
-  tensor.name = entry.key;
-  const Json* dtype = entry.Find("dtype");
-  if (dtype == nullptr) FailTensor(file, entry.key, "has no dtype");
-  const size_t element_bits = ElementBits(dtype->text);
-  if (element_bits == 0) FailTensor(file, entry.key, "has the unknown dtype " + dtype->Summary());
-  tensor.dtype = Printable(dtype->text);
+  tensor.name = name;
+  const Json* dtype = Member(entry, "dtype");
+  if (dtype == nullptr) FailTensor(file, name, "has no dtype");
+  if (dtype->is_string()) tensor.dtype = Printable(dtype->get<std::string>());
+  const size_t element_bits = ElementBits(tensor.dtype);
+  if (element_bits == 0) FailTensor(file, name, "has the unknown dtype " + Summary(*dtype));
   tensor.type = FloatType(tensor.dtype);
-  tensor.shape = ReadSizes(file, entry, "shape");
+  tensor.shape = ReadSizes(file, name, entry, "shape");
 
   const auto fail_shape = [&](const std::string& problem) {
-    FailTensor(file, entry.key,
+    FailTensor(file, name,
                "has shape " + ShapeText(tensor.shape) + " of " + tensor.dtype + ", " + problem);
   };
   const size_t bits = ArrayBytes(tensor.shape, element_bits);
@@ -103,7 +105,7 @@ StoredTensor ReadEntry(const InputFile& file, const Json& entry, uint64_t data_s
   tensor.elements = bits / element_bits;
   tensor.bytes = bits / 8;
 
-  const std::vector<size_t> range = ReadSizes(file, entry, "data_offsets");
+  const std::vector<size_t> range = ReadSizes(file, name, entry, "data_offsets");
   if (range.size() != 2 || range[0] > range[1] || range[1] - range[0] != tensor.bytes) {
     fail_shape("which takes " + std::to_string(tensor.bytes) + " bytes, but its data_offsets are " +
                ShapeText(range));
@@ -138,11 +140,16 @@ void CheckCoverage(const InputFile& file, const std::vector<StoredTensor>& tenso
 std::vector<StoredTensor> ReadSafetensorsHeader(const InputFile& file) {
   const uint64_t length = ReadHeaderLength(file);
   const uint64_t data_start = kLengthBytes + length;
-  const Json header =
-      ParseJsonObject(file.ReadText(kLengthBytes, length), "the header of " + file.path());
+  std::set<std::string> names;
+  const auto refuse_repeat = [&](const std::string& name) {
+    if (name == kMetadata || names.insert(name).second) return;
+    FailTensor(file, name, "is a duplicate of one in " + file.path());
+  };
+  const Json header = ParseJsonObject(file.ReadText(kLengthBytes, length),
+                                      "the header of " + file.path(), refuse_repeat);
   std::vector<StoredTensor> tensors;
-  for (const Json& entry : header.items) {
-    if (entry.key != "__metadata__") tensors.push_back(ReadEntry(file, entry, data_start));
+  for (const auto& [name, entry] : header.items()) {
+    if (name != kMetadata) tensors.push_back(ReadEntry(file, name, entry, data_start));
   }
   std::sort(tensors.begin(), tensors.end(), [](const StoredTensor& a, const StoredTensor& b) {
     return std::pair(a.offset, a.bytes) < std::pair(b.offset, b.bytes);

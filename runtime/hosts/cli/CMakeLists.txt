@@ -1,14 +1,15 @@
-add_library(fusenorm_npy OBJECT EXCLUDE_FROM_ALL npy.cc npy_header.cc)
+add_library(fusenorm_npy OBJECT EXCLUDE_FROM_ALL files.cc npy.cc npy_header.cc)
 target_link_libraries(fusenorm_npy PUBLIC fusenorm_base)
 if(NOT FUSENORM_BUILD_CLI)
   return()
 endif()
 
 fusenorm_require(CLI11)
-add_executable(fusenorm_cli demo_command.cc main.cc model_commands.cc norm_command.cc token_ids.cc)
-# A shared libfusenorm exports the C ABI alone, so the command has its own copy of the file readers.
-target_link_libraries(fusenorm_cli PRIVATE fusenorm_npy fusenorm_formats fusenorm CLI11::CLI11)
+add_executable(fusenorm_cli
+  demo_command.cc end_ids.cc main.cc model_commands.cc norm_command.cc token_ids.cc)
+target_link_libraries(fusenorm_cli PRIVATE
+  fusenorm_npy fusenorm CLI11::CLI11 nlohmann_json::nlohmann_json)
 set_target_properties(fusenorm_cli PROPERTIES
   OUTPUT_NAME fusenorm RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Parsing arguments takes no time, and optimizing CLI11 would be the longest step of the build.
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O1)
+# These take no time to run, and optimizing their libraries would be the longest step of the build.
+set_source_files_properties(end_ids.cc main.cc PROPERTIES COMPILE_OPTIONS -O1)

@@ -1,7 +1,9 @@
 // fusenorm demo: times the kernels and the prebuilt blocks on seeded data.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <limits>
@@ -12,7 +14,6 @@
 #include "fusenorm/model.hpp"
 #include "runtime/hosts/cli/commands.h"
 #include "runtime/hosts/cli/stopwatch.h"
-#include "simd/base/elements.h"
 
 namespace fusenorm::cli {
 namespace {
@@ -20,13 +21,16 @@ namespace {
 constexpr size_t kRows = 256, kCols = 4096;
 constexpr size_t kTokens = 128, kLayers = 2, kHidden = 384, kHeads = 6;
 
-// Uniform, with a standard deviation of `spread`.
+// Uniform, with a standard deviation of `spread`. T is float, or uint16_t for its top half, a bf16.
 template <class T>
 std::vector<T> Seeded(size_t count, float spread, unsigned seed) {
   std::minstd_rand engine(seed);
   std::uniform_real_distribution<float> uniform(-std::sqrt(3.0f), std::sqrt(3.0f));
   std::vector<T> values(count);
-  for (T& value : values) value = FromFloat<T>(spread * uniform(engine));
+  for (T& value : values) {
+    const float wide = spread * uniform(engine);
+    value = sizeof(T) == sizeof(float) ? wide : std::bit_cast<uint32_t>(wide) >> 16;
+  }
   return values;
 }
 
@@ -172,7 +176,7 @@ void Demo(fusenorm_pool* pool) {
   if (threads > 1) std::printf(" %2zu threads", threads);
   std::puts("");
   TimeKernels<float>(FUSENORM_F32, "f32", pool);
-  TimeKernels<Bf16>(FUSENORM_BF16, "bf16", pool);
+  TimeKernels<uint16_t>(FUSENORM_BF16, "bf16", pool);
 
   std::printf("\nPrebuilt blocks: %zu layers of width %zu on %zu tokens, with seeded weights.\n",
               kLayers, kHidden, kTokens);

@@ -8,10 +8,11 @@
 
 #include "fusenorm/model.hpp"
 #include "runtime/hosts/cli/commands.h"
+#include "runtime/hosts/cli/end_ids.h"
+#include "runtime/hosts/cli/message.h"
 #include "runtime/hosts/cli/npy.h"
 #include "runtime/hosts/cli/stopwatch.h"
 #include "runtime/hosts/cli/token_ids.h"
-#include "simd/base/failure.h"
 
 namespace fusenorm::cli {
 namespace {
@@ -19,8 +20,8 @@ namespace {
 // The library would say the same of a session's context, which is no word of the command line.
 void RequirePositions(const Model& model, size_t tokens, const char* what) {
   if (tokens <= model.info().max_positions) return;
-  Fail(FUSENORM_INVALID_ARGUMENT, "%s a context of %zu tokens; this model has only %zu positions",
-       what, tokens, model.info().max_positions);
+  Throw(FUSENORM_INVALID_ARGUMENT, what, " a context of ", tokens, " tokens; this model has only ",
+        model.info().max_positions, " positions");
 }
 
 Session SessionToGenerate(const Model& model, fusenorm_pool* pool, size_t context) {
@@ -29,8 +30,8 @@ Session SessionToGenerate(const Model& model, fusenorm_pool* pool, size_t contex
     return Session(model, pool, context);
   } catch (const Error& error) {
     if (error.status() != FUSENORM_OUT_OF_MEMORY) throw;
-    Fail(FUSENORM_OUT_OF_MEMORY, "out of memory for a context of %zu tokens; try a smaller -n",
-         context);
+    Throw(FUSENORM_OUT_OF_MEMORY, "out of memory for a context of ", context,
+          " tokens; try a smaller -n");
   }
 }
 
@@ -54,7 +55,7 @@ void PrintProfile(std::vector<fusenorm_op_time> times, size_t tokens) {
 // The first of equals, as PyTorch's argmax has it.
 int32_t Likeliest(const std::vector<float>& logits) {
   if (std::any_of(logits.begin(), logits.end(), [](float logit) { return std::isnan(logit); })) {
-    Fail(FUSENORM_BAD_FILE, "the model's logits hold NaN; its weights may be damaged");
+    Throw(FUSENORM_BAD_FILE, "the model's logits hold NaN; its weights may be damaged");
   }
   return static_cast<int32_t>(std::max_element(logits.begin(), logits.end()) - logits.begin());
 }
@@ -76,19 +77,18 @@ void RunModel(const RunOptions& options, fusenorm_pool* pool) {
   Session session(model, pool, running);
   const std::vector<float> output = session.Forward(ids);
   const size_t shape[] = {ids.size(), model.info().output_cols};
-  if (options.output) io::WriteNpy(*options.output, shape, output);
+  if (options.output) WriteNpy(*options.output, shape, output);
   if (options.profile) PrintProfile(session.Profile(), ids.size());
 }
 
 void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
   const std::vector<int32_t> prompt = ReadIds(options.ids);
-  const std::vector<int64_t> end_ids = ReadEndIds(options.folder);
   const Model model = Model::Load(options.folder, pool);
   if (model.info().causal == 0) {
-    Fail(FUSENORM_INVALID_ARGUMENT,
-         "%s is a %s encoder, and generate needs a decoder; use `fusenorm run`",
-         options.folder.c_str(), model.info().family);
+    Throw(FUSENORM_INVALID_ARGUMENT, options.folder, " is a ", model.info().family,
+          " encoder, and generate needs a decoder; use `fusenorm run`");
   }
+  const std::vector<int64_t> end_ids = ReadEndIds(options.folder);
   // The last new token is never fed back.
   const size_t context = prompt.size() + std::max(options.tokens - 1, 0);
   Session session = SessionToGenerate(model, pool, context);

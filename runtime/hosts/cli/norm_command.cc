@@ -5,10 +5,9 @@
 #include <vector>
 
 #include "fusenorm/fusenorm.hpp"
-#include "runtime/executor/formats/file.h"
 #include "runtime/hosts/cli/commands.h"
+#include "runtime/hosts/cli/message.h"
 #include "runtime/hosts/cli/npy.h"
-#include "simd/base/failure.h"
 
 namespace fusenorm::cli {
 namespace {
@@ -22,11 +21,11 @@ std::span<const size_t> WithoutLeadingOnes(std::span<const size_t> shape) {
 std::vector<float> ReadOperand(const char* option, const std::optional<std::string>& path,
                                std::span<const size_t> shape) {
   if (!path) return {};
-  io::Array<float> array = io::ReadNpy<float>(*path);
+  Array<float> array = ReadNpy<float>(*path);
   const auto found = WithoutLeadingOnes(array.shape), needed = WithoutLeadingOnes(shape);
   if (!std::equal(found.begin(), found.end(), needed.begin(), needed.end())) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "%s %s has shape %s; the input needs %s", option, path->c_str(),
-         io::ShapeText(array.shape).c_str(), io::ShapeText(shape).c_str());
+    Throw(FUSENORM_INVALID_ARGUMENT, option, ' ', *path, " has shape ", ShapeText(array.shape),
+          "; the input needs ", ShapeText(shape));
   }
   return std::move(array.values);
 }
@@ -34,10 +33,10 @@ std::vector<float> ReadOperand(const char* option, const std::optional<std::stri
 }  // namespace
 
 void Normalize(const NormOptions& options, fusenorm_pool* pool) {
-  io::Array<float> x = io::ReadNpy<float>(options.input);
+  Array<float> x = ReadNpy<float>(options.input);
   if (x.shape.empty()) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "%s is a scalar, of shape []; it needs an axis to normalize",
-         options.input.c_str());
+    Throw(FUSENORM_INVALID_ARGUMENT, options.input,
+          " is a scalar, of shape []; it needs an axis to normalize");
   }
   const size_t cols = x.shape.back();
   const std::vector<float> weight = ReadOperand("--weight", options.weight, {&cols, 1});
@@ -54,7 +53,7 @@ void Normalize(const NormOptions& options, fusenorm_pool* pool) {
   if (!bias.empty()) args.bias = Input(bias.data());
   if (!residual.empty()) args.residual = Input(residual.data());
   Run(args, pool);
-  io::WriteNpy(options.output, x.shape, x.values);
+  WriteNpy(options.output, x.shape, x.values);
 }
 
 }  // namespace fusenorm::cli

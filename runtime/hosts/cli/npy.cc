@@ -3,17 +3,29 @@
 #include "runtime/hosts/cli/npy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
 
-#include "runtime/executor/formats/file.h"
+#include "runtime/hosts/cli/files.h"
+#include "runtime/hosts/cli/message.h"
 #include "runtime/hosts/cli/npy_header.h"
-#include "simd/base/elements.h"
-#include "simd/base/failure.h"
 
-namespace fusenorm::io {
+namespace fusenorm::cli {
 namespace {
+
+static_assert(std::endian::native == std::endian::little, "elements are copied as little-endian");
+
+struct Half {
+  double Value() const {
+    const int exponent = (bits >> 10) & 31, fraction = bits & 1023;
+    double magnitude = std::ldexp(exponent == 0 ? 2 * fraction : 1024 + fraction, exponent - 25);
+    if (exponent == 31) magnitude = fraction == 0 ? INFINITY : NAN;
+    return bits >> 15 != 0 ? -magnitude : magnitude;
+  }
+  uint16_t bits;
+};
 
 // Walks the file's elements, giving each one's place in row-major order.
 class Places {
@@ -62,27 +74,26 @@ bool Fits(Stored value) {
 }
 
 template <class T, class Stored>
-T Convert(Stored value, size_t place, const InputFile& file) {
-  if constexpr (std::is_same_v<Stored, F16>) {
-    return Convert<T>(ToFloat(value), place, file);
+T Convert(Stored value, size_t place, const InputStream& file) {
+  if constexpr (std::is_same_v<Stored, Half>) {
+    return Convert<T>(value.Value(), place, file);
   } else {
     if (Fits<T>(value)) return static_cast<T>(value);
-    Fail(FUSENORM_BAD_FILE, "%s: element %zu is %.17g, which is %s", file.path().c_str(), place,
-         static_cast<double>(value),
-         std::is_integral_v<T> ? "not a 64-bit integer" : "beyond the range of float32");
+    Throw(FUSENORM_BAD_FILE, file.path(), ": element ", place, " is ", std::setprecision(17),
+          static_cast<double>(value), ", which is ",
+          std::is_integral_v<T> ? "not a 64-bit integer" : "beyond the range of float32");
   }
 }
 
 template <class Stored, class T>
-void ReadAs(const InputFile& file, const NpyHeader& header, std::vector<T>& values) {
+void ReadAs(InputStream& file, const NpyHeader& header, std::vector<T>& values) {
   if (std::is_same_v<Stored, T> && !header.big_endian && !header.fortran_order) {
-    return file.Read(header.data_start, values.size() * sizeof(T), values.data());
+    return file.Read(values.size() * sizeof(T), values.data());
   }
   constexpr size_t kChunk = 8192;
   Places places(header);
   for (size_t done = 0; done < values.size(); done += kChunk) {
-    std::string chunk = file.ReadText(header.data_start + done * sizeof(Stored),
-                                      std::min(kChunk, values.size() - done) * sizeof(Stored));
+    std::string chunk = file.Read(std::min(kChunk, values.size() - done) * sizeof(Stored));
     for (char* bytes = chunk.data(); bytes != chunk.data() + chunk.size();
          bytes += sizeof(Stored)) {
       if (header.big_endian) std::reverse(bytes, bytes + sizeof(Stored));
@@ -96,7 +107,7 @@ void ReadAs(const InputFile& file, const NpyHeader& header, std::vector<T>& valu
 
 // Picks among a kind's types by size.
 template <class... Stored, class T>
-void ReadAsOneOf(const InputFile& file, const NpyHeader& header, std::vector<T>& values) {
+void ReadAsOneOf(InputStream& file, const NpyHeader& header, std::vector<T>& values) {
   ((sizeof(Stored) == header.element_bytes ? ReadAs<Stored>(file, header, values) : void()), ...);
 }
 
@@ -104,17 +115,17 @@ void ReadAsOneOf(const InputFile& file, const NpyHeader& header, std::vector<T>&
 
 template <class T>
 Array<T> ReadNpy(const std::string& path) {
-  const InputFile file(path);
+  InputStream file(path);
   const NpyHeader header = ReadNpyHeader(file);
   Array<T> array{header.shape, {}};
   try {
     array.values.resize(header.elements);
   } catch (const std::exception&) {
-    Fail(FUSENORM_OUT_OF_MEMORY, "%s has shape %s, which is too large for the memory available",
-         path.c_str(), ShapeText(header.shape).c_str());
+    Throw(FUSENORM_OUT_OF_MEMORY, path, " has shape ", ShapeText(header.shape),
+          ", which is too large for the memory available");
   }
   if (header.kind == 'f') {
-    ReadAsOneOf<F16, float, double>(file, header, array.values);
+    ReadAsOneOf<Half, float, double>(file, header, array.values);
   } else if (header.kind == 'i') {
     ReadAsOneOf<int8_t, int16_t, int32_t, int64_t>(file, header, array.values);
   } else {
@@ -129,8 +140,10 @@ template Array<int64_t> ReadNpy(const std::string& path);
 
 void WriteNpy(const std::string& path, std::span<const size_t> shape,
               std::span<const float> values) {
-  WriteAtomically(path, {FormatNpyHeader(shape),
-                         {reinterpret_cast<const char*>(values.data()), values.size_bytes()}});
+  OutputFile file(path);
+  file.Append(FormatNpyHeader(shape));
+  file.Append({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  file.Commit();
 }
 
-}  // namespace fusenorm::io
+}  // namespace fusenorm::cli

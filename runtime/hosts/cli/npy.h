@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace fusenorm::io {
+namespace fusenorm::cli {
 
 template <class T>
 struct Array {
@@ -22,10 +22,10 @@ struct Array {
 template <class T>
 Array<T> ReadNpy(const std::string& path);
 
-// Writes float32 atomically.
+// Writes float32 through an OutputFile.
 void WriteNpy(const std::string& path, std::span<const size_t> shape,
               std::span<const float> values);
 
-}  // namespace fusenorm::io
+}  // namespace fusenorm::cli
 
 #endif  // FUSENORM_RUNTIME_HOSTS_CLI_NPY_H_

@@ -4,17 +4,13 @@
 #define FUSENORM_RUNTIME_HOSTS_CLI_NPY_HEADER_H_
 
 #include <cstddef>
-#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "runtime/executor/formats/file.h"
+#include "runtime/hosts/cli/files.h"
 
-namespace fusenorm::io {
-
-inline constexpr size_t kMaxNpyHeaderBytes = size_t{1} << 20;
-inline constexpr size_t kMaxNpyRank = 64;  // NumPy's own.
+namespace fusenorm::cli {
 
 struct NpyHeader {
   char kind = 0;             // 'b', 'i', 'u' or 'f'.
@@ -22,15 +18,15 @@ struct NpyHeader {
   bool big_endian = false;
   bool fortran_order = false;  // The first index varies fastest.
   std::vector<size_t> shape;
-  uint64_t data_start = 0;
   size_t elements = 0;  // They fill the rest of the file exactly.
 };
 
-NpyHeader ReadNpyHeader(const InputFile& file);
+// Leaves the file at its first element.
+NpyHeader ReadNpyHeader(InputStream& file);
 
 // For row-major float32, in version 1.0.
 std::string FormatNpyHeader(std::span<const size_t> shape);
 
-}  // namespace fusenorm::io
+}  // namespace fusenorm::cli
 
 #endif  // FUSENORM_RUNTIME_HOSTS_CLI_NPY_HEADER_H_

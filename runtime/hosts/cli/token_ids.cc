@@ -1,16 +1,13 @@
-// Parses --ids, and looks up a model's end-of-sequence ids.
+// Parses --ids.
 
 #include "runtime/hosts/cli/token_ids.h"
 
 #include <algorithm>
 #include <charconv>
-#include <cinttypes>
 #include <string_view>
 
-#include "runtime/executor/formats/config.h"
-#include "runtime/executor/formats/file.h"
+#include "runtime/hosts/cli/message.h"
 #include "runtime/hosts/cli/npy.h"
-#include "simd/base/failure.h"
 
 namespace fusenorm::cli {
 namespace {
@@ -31,10 +28,8 @@ std::vector<int64_t> ParseList(std::string_view list) {
     const char* end = item.data() + item.size();
     const std::from_chars_result result = std::from_chars(item.data(), end, ids.emplace_back());
     if (result.ec != std::errc{} || result.ptr != end) {
-      Fail(
-          FUSENORM_INVALID_ARGUMENT,
-          "--ids: \"%s\" is not a token id; give integers with commas, as in 1,2,3, or a .npy file",
-          io::Printable(item).c_str());
+      Throw(FUSENORM_INVALID_ARGUMENT, "--ids: \"", Excerpt(item),
+            "\" is not a token id; give integers with commas, as in 1,2,3, or a .npy file");
     }
     list.remove_prefix(std::min(comma + 1, list.size()));
   }
@@ -42,11 +37,10 @@ std::vector<int64_t> ParseList(std::string_view list) {
 }
 
 std::vector<int64_t> ReadSequence(const std::string& path) {
-  io::Array<int64_t> array = io::ReadNpy<int64_t>(path);
+  Array<int64_t> array = ReadNpy<int64_t>(path);
   if (!array.values.empty() && !array.shape.empty() && array.shape.back() != array.values.size()) {
-    Fail(FUSENORM_INVALID_ARGUMENT,
-         "--ids: %s has shape %s; it must hold one sequence, as [tokens] or [1, tokens]",
-         path.c_str(), io::ShapeText(array.shape).c_str());
+    Throw(FUSENORM_INVALID_ARGUMENT, "--ids: ", path, " has shape ", ShapeText(array.shape),
+          "; it must hold one sequence, as [tokens] or [1, tokens]");
   }
   return std::move(array.values);
 }
@@ -56,22 +50,12 @@ std::vector<int64_t> ReadSequence(const std::string& path) {
 std::vector<int32_t> ReadIds(const std::string& argument) {
   const bool is_file = argument.ends_with(".npy") || argument.find('/') != std::string::npos;
   const std::vector<int64_t> ids = is_file ? ReadSequence(argument) : ParseList(argument);
-  if (ids.empty()) Fail(FUSENORM_INVALID_ARGUMENT, "--ids is empty; give at least one token id");
+  if (ids.empty()) Throw(FUSENORM_INVALID_ARGUMENT, "--ids is empty; give at least one token id");
   for (const int64_t id : ids) {
     if (id >= 0 && id <= INT32_MAX) continue;
-    Fail(FUSENORM_INVALID_ARGUMENT, "--ids: token id %" PRId64 " is outside any vocabulary", id);
+    Throw(FUSENORM_INVALID_ARGUMENT, "--ids: token id ", id, " is outside any vocabulary");
   }
   return {ids.begin(), ids.end()};
-}
-
-std::vector<int64_t> ReadEndIds(const std::string& folder) {
-  constexpr std::string_view kKey = "eos_token_id";
-  const auto generation = io::Config::LoadIfPresent(folder, "generation_config.json");
-  if (generation && (generation->Has(kKey) || generation->IsNull(kKey))) {
-    return generation->Integers(kKey);
-  }
-  const io::Config config = io::Config::Load(folder);
-  return (config.Has(kKey) ? config : config.Object("text_config").value_or(config)).Integers(kKey);
 }
 
 }  // namespace fusenorm::cli

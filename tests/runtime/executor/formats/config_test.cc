@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "runtime/executor/formats/json_tree.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch_folder.h"
 
@@ -46,6 +45,8 @@ TEST(Config, NonFiniteNumbersMayBeBareOrTagged) {
   EXPECT_EQ(config.String("text"), "\"NaN \\");
   EXPECT_EQ(config.Number("f"), INFINITY);
   EXPECT_REFUSED(config.Size("a"), "a is inf");
+  EXPECT_REFUSED(config.Object("c"), "c is nan; it must be an object");
+  EXPECT_REFUSED(Parse("NaN"), "holds nan; it must hold a JSON object");
 }
 
 TEST(Config, TakesAByteOrderMarkWindowsLinesAndEscapes) {
@@ -53,6 +54,14 @@ TEST(Config, TakesAByteOrderMarkWindowsLinesAndEscapes) {
 }
 
 TEST(Config, LastOfARepeatedKeyCounts) { EXPECT_EQ(Parse(R"({"a": 1, "a": 2})").Size("a"), 2u); }
+
+TEST(Config, FlagMayBeZeroOrOne) {
+  const Config config = Parse(R"({"off": 0, "on": 1.0, "yes": true, "two": 2})");
+  EXPECT_FALSE(config.Bool("off", true));
+  EXPECT_TRUE(config.Bool("on", false));
+  EXPECT_TRUE(config.Bool("yes", false));
+  EXPECT_REFUSED(config.Bool("two", false), "two is 2; it must be true or false");
+}
 
 TEST(Config, SingleValueIsAListOfOne) {
   const Config config = Parse(R"({"one": 2, "many": [1, 107], "none": null, "names": ["a", "b"]})");
@@ -85,6 +94,7 @@ TEST(Config, MalformedTextIsRefusedWithItsPlace) {
   EXPECT_REFUSED(Parse("<!DOCTYPE html>"), "config.json is not valid UTF-8 JSON");
   EXPECT_REFUSED(Parse("\xFF\xFE{"), "\\xff");
   EXPECT_REFUSED(Parse("{} {}"), "expected end of input");
+  EXPECT_REFUSED(Parse(R"({"a": 1e999})"), "config.json is not valid UTF-8 JSON: number overflow");
   EXPECT_REFUSED(Parse("[1]"), "holds a list; it must hold a JSON object");
 }
 
@@ -92,25 +102,33 @@ TEST(Config, NestingIsLimited) {
   const auto nested = [](size_t depth) {
     return "{\"a\":" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";
   };
-  EXPECT_TRUE(Parse(nested(kMaxJsonDepth)).Has("a"));
-  EXPECT_REFUSED(Parse(nested(kMaxJsonDepth + 1)), "limit of 64 levels");
+  EXPECT_TRUE(Parse(nested(64)).Has("a"));
+  EXPECT_REFUSED(Parse(nested(65)), "limit of 64 levels");
   EXPECT_REFUSED(Parse(nested(200'000)), "limit of 64 levels");
 }
 
 TEST(Config, SizeIsLimited) {
+  // With the object, the list and a last 0, that makes 500,000.
   std::string list = "{\"a\":[";
-  for (size_t i = 0; i < kMaxJsonValues; ++i) list += "0,";
-  EXPECT_REFUSED(Parse(list + "0]}"), "limit of 500000 JSON values");
-  EXPECT_REFUSED(Parse('{' + std::string(kMaxJsonControlRun + 1, '\n')), "100000 line breaks");
+  for (size_t i = 0; i < 499'997; ++i) list += i % 2 == 0 ? "0," : "{},";
+  EXPECT_TRUE(Parse(list + "0]}").Has("a"));
+  EXPECT_REFUSED(Parse(list + "0,0]}"), "limit of 500000 JSON values");
+  EXPECT_REFUSED(Parse('{' + std::string(100'001, '\n')), "100000 line breaks");
 
   const ScratchFolder folder;
-  std::filesystem::resize_file(folder.Write("config.json", "{}"), kMaxJsonBytes + 1);
+  std::filesystem::resize_file(folder.Write("config.json", "{}"), (16 << 20) + 1);
   EXPECT_REFUSED(Config::Load(folder.path()), "config.json is too large");
 }
 
-TEST(Config, OnlyAnOptionalFileMayBeMissing) {
+// In quadratic time, this would take hours.
+TEST(Config, ObjectMayHoldManyObjects) {
+  std::string text = "{";
+  for (size_t i = 0; i < 200'000; ++i) text += '"' + std::to_string(i) + "\":{},";
+  EXPECT_EQ(Parse(text + "\"last\":{}}").Keys().size(), 200'001u);
+}
+
+TEST(Config, MissingFileOrFolderIsNamed) {
   const ScratchFolder folder;
-  EXPECT_FALSE(Config::LoadIfPresent(folder.path(), "generation_config.json"));
   EXPECT_REFUSED(Config::Load(folder.path()), "config.json: No such file");
   EXPECT_REFUSED(Config::Load(folder / "absent"), "cannot open the model folder");
   EXPECT_REFUSED(Config::Load(folder.Write("config.json", "{}")), "config.json is not a folder");

@@ -60,11 +60,11 @@ class NormCommand : public testing::Test {
   }
   void Save(const std::string& name, const std::vector<size_t>& shape,
             const std::vector<float>& values) {
-    io::WriteNpy(folder_ / name, shape, values);
+    cli::WriteNpy(folder_ / name, shape, values);
   }
-  io::Array<float> Normalize(const std::string& arguments) {
+  cli::Array<float> Normalize(const std::string& arguments) {
     Succeeds(folder_, "norm -o y.npy " + arguments);
-    return io::ReadNpy<float>(folder_ / "y.npy");
+    return cli::ReadNpy<float>(folder_ / "y.npy");
   }
   static auto Near(const std::vector<float>& values) { return Pointwise(FloatNear(2e-6f), values); }
 
@@ -74,7 +74,7 @@ class NormCommand : public testing::Test {
 // The first row is small enough for eps to show: 0.001 / sqrt(1e-6 + 1e-5) is 1 / sqrt(11), and
 // 0.001 / sqrt(5e-6 + 1e-6) is 1 / sqrt(6).
 TEST_F(NormCommand, NormalizesTheLastAxisWithEachKindsEps) {
-  const io::Array<float> layer = Normalize("x.npy");
+  const cli::Array<float> layer = Normalize("x.npy");
   EXPECT_THAT(layer.shape, ElementsAre(2, 1, 2));
   EXPECT_THAT(layer.values, Near({-0.3015113f, 0.3015113f, 1, -1}));
   EXPECT_THAT(Normalize("x.npy --kind rms").values,
@@ -129,14 +129,17 @@ TEST_F(NormCommand, StandardOutputKeepsWhatTheShellPutThere) {
   Succeeds(folder_, "norm x.npy -o y.npy");
   folder_.Write("log", "old");
   Succeeds(folder_, "norm x.npy -o /dev/stdout >>log");
-  EXPECT_EQ(ReadWholeFile(folder_ / "log"), "old" + ReadWholeFile(folder_ / "y.npy"));
+  Succeeds(folder_, "norm x.npy -o /dev/fd/3 3>>log");
+  const std::string array = ReadWholeFile(folder_ / "y.npy");
+  EXPECT_EQ(ReadWholeFile(folder_ / "log"), "old" + array + array);
+  EXPECT_EQ(Succeeds(folder_, "norm x.npy -o /dev/stdout | cat"), array);
 }
 
 TEST(RunModelCommand, WritesTransformersOutputWithTheSameBitsEveryWay) {
   for (const std::string family : {"gpt2", "bert", "llama"}) {
     const FixtureFolder folder(family);
     Succeeds(folder, "run . --ids input_ids.npy -o a.npy");
-    const io::Array<float> output = io::ReadNpy<float>(folder / "a.npy");
+    const cli::Array<float> output = cli::ReadNpy<float>(folder / "a.npy");
     EXPECT_THAT(output.shape, ElementsAre(19, family == "bert" ? 20 : 37));
     EXPECT_LE(ErrorAgainstExpected(folder.path(), output.values), 1e-4) << family;
     Succeeds(folder, "run . -o b.npy --no-fuse --threads 1 --ids " + WithCommas(folder.Integers()));
@@ -205,6 +208,39 @@ TEST(GenerateCommand, StopsAfterAnEndOfSequenceId) {
   folder.Write("generation_config.json",
                "{\"eos_token_id\": [99, " + std::to_string(*second) + "]}");
   EXPECT_EQ(Succeeds(folder, command), WithCommas({greedy.begin(), second + 1}) + "\n");
+}
+
+TEST(GenerateCommand, FindsTheEndIdInJsonAsPythonWritesIt) {
+  const FixtureFolder folder("qwen3");
+  const std::string command = "generate . --ids input_ids.npy -n 12";
+  const std::vector<int32_t> greedy = folder.Integers("greedy.npy");
+  const std::string first = std::to_string(greedy[0]);
+  folder.Set(R"("a": [NaN, -Infinity], "text_config": {"eos_token_id": )" + first + ".0}");
+  folder.Write("generation_config.json", "\xEF\xBB\xBF{\"top_p\": Infinity, \"NaN\": \"NaN\"}");
+  EXPECT_EQ(Succeeds(folder, command), first + "\n");
+  folder.Write("generation_config.json",
+               "{\"eos_token_id\": " + first + ", \"eos_token_id\": null}");
+  EXPECT_EQ(Succeeds(folder, command), WithCommas(greedy) + "\n");
+}
+
+TEST(GenerateCommand, BadGenerationConfigIsNamed) {
+  const FixtureFolder folder("gpt2");
+  std::string zeros = "[";
+  for (int i = 0; i < 500'000; ++i) zeros += "0,";
+  const std::pair<std::string, std::string> cases[] = {
+      {"", " is empty"},
+      {"{", " is not valid UTF-8 JSON: parse error at line 1"},
+      {"[]", " holds a list; it must hold a JSON object"},
+      {R"({"eos_token_id": "2"})", R"(: eos_token_id is "2"; it must be a whole number)"},
+      {R"({"eos_token_id": [2, NaN]})", ": eos_token_id is a list; it must be a whole number"},
+      {"version https://git-lfs.github.com/spec/v1", " is a Git LFS pointer"},
+      {std::string(65, '['), " has nesting deeper than the limit of 64 levels"},
+      {zeros, " holds more than the limit of 500000 JSON values"},
+      {std::string((16 << 20) + 1, ' '), " is too large"}};
+  for (const auto& [text, cause] : cases) {
+    folder.Write("generation_config.json", text);
+    ExpectFailure(folder, "generate . --ids 1", "generation_config.json" + cause);
+  }
 }
 
 TEST(GenerateCommand, CountIsDecimal) {

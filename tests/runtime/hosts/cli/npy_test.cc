@@ -2,20 +2,19 @@
 
 #include "runtime/hosts/cli/npy.h"
 
-#include <fcntl.h>
-#include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cmath>
-#include <csignal>
 #include <numeric>
 
-#include "runtime/executor/formats/file.h"
+#include "runtime/hosts/cli/files.h"
 #include "tests/support/file_bytes.h"
 #include "tests/support/refusal.h"
 #include "tests/support/scratch_folder.h"
 
-namespace fusenorm::io {
+namespace fusenorm::cli {
 namespace {
 
 namespace fs = std::filesystem;
@@ -59,6 +58,12 @@ TEST_F(NpyTest, ReadsEveryTypeInBothByteOrders) {
   ExpectBothByteOrders<uint16_t>("f2", 0xC100, -2.5);
   ExpectBothByteOrders<float>("f4", 0.375f, 0.375);
   ExpectBothByteOrders<double>("f8", 0.1, 0.1);
+}
+
+TEST_F(NpyTest, Float16KeepsItsExtremes) {
+  const std::string data = BytesOf<uint16_t>({0, 1, 0x03FF, 0x0400, 0x7BFF, 0xFC00, 0x7E00});
+  EXPECT_THAT(Read(NpyBytes(NpyDict("<f2", "(7,)"), data)).values,
+              ElementsAre(0, 0x1p-24f, 0x3FFp-24f, 0x1p-14f, 65504, -INFINITY, testing::IsNan()));
 }
 
 TEST_F(NpyTest, FortranOrderBecomesRowMajor) {
@@ -129,6 +134,8 @@ TEST_F(NpyTest, BadHeadersAreRefusedWithTheirCause) {
   EXPECT_REFUSED(Read("PK\x03\x04"), ".npz");
   EXPECT_REFUSED(Read("1,2,3\n"), "not a .npy file");
   EXPECT_REFUSED(ReadNpy<float>(folder_.path()), "is a folder");
+  ASSERT_EQ(mkfifo((folder_ / "pipe").c_str(), 0600), 0);
+  EXPECT_REFUSED(ReadNpy<float>(folder_ / "pipe"), "is a pipe or a device");
 }
 
 // Found by fuzzing: it was read, and then written as a file that no reader takes.
@@ -160,22 +167,28 @@ TEST_F(NpyTest, DanglingLinkIsFollowedAndALoopIsRefused) {
   EXPECT_TRUE(fs::is_symlink(folder_ / "link.npy"));
   EXPECT_THAT(ReadNpy<float>(folder_ / "target.npy").values, ElementsAre(1, 2));
   fs::create_symlink("loop.npy", folder_ / "loop.npy");
-  EXPECT_REFUSED(WriteTwo(folder_ / "loop.npy"), "loop.npy: Too many levels");
+  EXPECT_REFUSED(WriteTwo(folder_ / "loop.npy"),
+                 "loop.npy: " + std::generic_category().message(ELOOP));
 }
 
-TEST_F(NpyTest, ProcessKilledWhileWritingLeavesNoFile) {
-  if (Descriptor(open(folder_.path().c_str(), O_WRONLY | O_TMPFILE, 0600)).get() < 0) {
-    GTEST_SKIP() << "this file system has no unnamed files";
+TEST_F(NpyTest, OutputAppearsOnlyWhenCommitted) {
+  const std::string path = folder_.Write("out", "old");
+  for (const bool commit : {false, true}) {
+    {
+      OutputFile file(path);
+      file.Append(std::string(100'000, 'a'));
+      file.Append("b");
+      EXPECT_EQ(ReadWholeFile(path), "old");
+      if (commit) file.Commit();
+    }
+    EXPECT_TRUE(ReadWholeFile(path) == (commit ? std::string(100'000, 'a') + 'b' : "old"));
+    EXPECT_EQ(folder_.CountEntries(), 1u);
   }
-  const auto write_past_a_limit = [&] {
-    const rlimit no_core{0, 0}, few_bytes{16, 16};
-    setrlimit(RLIMIT_CORE, &no_core);
-    setrlimit(RLIMIT_FSIZE, &few_bytes);
-    std::signal(SIGXFSZ, SIG_DFL);
-    WriteTwo(folder_ / "out.npy");
-  };
-  EXPECT_EXIT(write_past_a_limit(), testing::KilledBySignal(SIGXFSZ), "");
-  EXPECT_EQ(folder_.CountEntries(), 0u);
+}
+
+TEST_F(NpyTest, DeviceIsWrittenAndNotReplaced) {
+  WriteTwo("/dev/null");
+  EXPECT_TRUE(fs::is_character_file("/dev/null"));
 }
 
 TEST_F(NpyTest, PathThatCannotBeWrittenIsNamed) {
@@ -185,4 +198,4 @@ TEST_F(NpyTest, PathThatCannotBeWrittenIsNamed) {
 }
 
 }  // namespace
-}  // namespace fusenorm::io
+}  // namespace fusenorm::cli
