@@ -31,7 +31,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # The accuracy contract needs IEEE arithmetic exactly as written, whatever flags a host passes down.
-add_compile_options(-Wall -Wextra -fno-fast-math -ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Werror=switch -fno-fast-math -ffp-contract=off -fno-math-errno)
 
 include(cmake/layers.cmake)
 include(third_party/dependencies.cmake)

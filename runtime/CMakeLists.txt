@@ -12,6 +12,7 @@ set_source_files_properties(api/library_api.cc PROPERTIES
 if(NOT FUSENORM_KERNELS_ONLY)
   fusenorm_layer(tbb_pool SOURCES parallel/tbb_pool.cc)
   target_link_libraries(fusenorm_tbb_pool PRIVATE TBB::tbb)
+  fusenorm_layer(executor_ops SOURCES ops/attention.cc ops/matmul.cc ops/pointwise.cc)
   add_subdirectory(executor)
   fusenorm_layer(model_api SOURCES api/model_api.cc api/tbb_pool_api.cc)
 endif()

@@ -1,6 +1,6 @@
 """Runs clang-tidy on each source once: tidy.py BUILD_DIR SOURCE...
 
-A kernel source is compiled for several targets. It is checked as the build's best one, and the two
+A kernel source is compiled for several targets. It is checked as the build's best one, and the few
 that between them include every scalar branch as the baseline too.
 """
 
@@ -12,7 +12,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ALSO_AS_BASELINE = ("pipeline.cc", "quantize.cc")
+ALSO_AS_BASELINE = ("pipeline.cc", "q8_0.cc", "q8_k.cc")
 # For sources that only projects outside this build compile.
 PUBLIC_FLAGS = ["-Iruntime/include", "-Wall", "-Wextra"]
 

@@ -18,11 +18,6 @@ using simd::SetRange;
 // This bounds the scratch memory, at 1 MiB, and the threads that one set can use.
 constexpr size_t kMaxPieces = 64;
 
-float ValueAt(const fusenorm_input& input, size_t i) {
-  return VisitFloat(input.type,
-                    [&]<class T>(T) { return ToFloat(static_cast<const T*>(input.data)[i]); });
-}
-
 class ChannelNorm {
  public:
   explicit ChannelNorm(const simd::ChannelCall& call)
@@ -84,9 +79,11 @@ class ChannelNorm {
   bool HasRunningStatistics() const { return call_.running_mean.data != nullptr; }
 
   void ReadRunningStatistics(SetRange set_range, Moments* moments) const {
+    const fusenorm_input& mean = call_.running_mean;
+    const fusenorm_input& variance = call_.running_variance;
     for (size_t set = 0; set < set_range.sets; ++set) {
-      moments[set] = {1, ValueAt(call_.running_mean, set_range.channel + set), 0,
-                      ValueAt(call_.running_variance, set_range.channel + set)};
+      moments[set] = {1, ValueAt(mean.data, mean.type, set_range.channel + set), 0,
+                      ValueAt(variance.data, variance.type, set_range.channel + set)};
     }
   }
 
@@ -148,6 +145,10 @@ class ChannelNorm {
 void RunChannelNorm(const fusenorm_channel_args& args, Pool* pool) {
   simd::ChannelCall call{args};
   if (const DefaultFloatMode mode; !ResolveChannelCall(call)) return;
+  RunResolvedChannelNorm(call, pool);
+}
+
+void RunResolvedChannelNorm(const simd::ChannelCall& call, Pool* pool) {
   ChannelNorm(call).Run(pool);
 }
 

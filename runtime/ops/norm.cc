@@ -37,10 +37,6 @@ bool ResolveAndRun(NormCall& call, Pool* pool) {
   return true;
 }
 
-simd::Moments Internal(const fusenorm_moments& moments) {
-  return {static_cast<double>(moments.count), moments.mean, 0, moments.m2};
-}
-
 }  // namespace
 
 void RunNorm(const fusenorm_args& args, Pool* pool) {
@@ -85,7 +81,7 @@ void MergeNormMoments(fusenorm_moments* into, const fusenorm_moments* from, size
     const auto [small, large] = std::minmax(into[i], from[i], [](const auto& a, const auto& b) {
       return a.count != b.count ? a.count < b.count : a.mean < b.mean;
     });
-    const simd::Moments merged = simd::Merge(Internal(large), Internal(small));
+    const simd::Moments merged = simd::Merge(simd::Import(large), simd::Import(small));
     into[i] = small.count == 0
                   ? large
                   : fusenorm_moments{small.count + large.count, merged.mean(), merged.m2};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string>
 
 #include "runtime/ops/operands.h"
 
@@ -44,22 +45,30 @@ void ResolveGroups(NormCall& call) {
   }
 }
 
-template <class Block>
-TypeInfo QuantTypeInfo(const char* type, size_t cols) {
-  if (cols % Block::kValues != 0) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "cols is %zu: y.type %s needs a multiple of its block of %zu",
-         cols, type, Block::kValues);
-  }
-  return {Block::kValues, sizeof(Block), alignof(Block)};
+// As fusenorm.h spells it, less "FUSENORM".
+std::string Enumerator(const TypeInfo& info) {
+  std::string name = std::string("_") + info.name;
+  for (char& c : name) c = c >= 'a' && c <= 'z' ? static_cast<char>(c - 'a' + 'A') : c;
+  return name;
 }
 
-TypeInfo OutputInfo(const NormCall& call) {
-  if (IsFloat(call.y.type)) return FloatInfo("y", call.y.type);
-  if (call.y.type == FUSENORM_I8) return kInfoOf<int8_t>;
-  if (call.y.type == FUSENORM_Q8_0) return QuantTypeInfo<simd::QuantBlockQ8_0>("Q8_0", call.cols);
-  if (call.y.type == FUSENORM_Q8_K) return QuantTypeInfo<simd::QuantBlockQ8_K>("Q8_K", call.cols);
-  Fail(FUSENORM_INVALID_ARGUMENT,
-       "y.type is %d: it must be FUSENORM_F32, _F16, _BF16, _I8, _Q8_0 or _Q8_K", call.y.type);
+[[noreturn, gnu::cold]] void FailOnOutputType(const NormCall& call) {
+  if (IsKnown(call.y.type)) {
+    const TypeInfo& info = InfoOf(call.y.type);
+    Fail(FUSENORM_INVALID_ARGUMENT, "cols is %zu: y.type %s needs a multiple of its block of %zu",
+         call.cols, Enumerator(info).c_str() + 1, info.values);
+  }
+  std::string known;
+  for (const TypeInfo& info : kTypeTable) known += (known.empty() ? "" : ", ") + Enumerator(info);
+  Fail(FUSENORM_INVALID_ARGUMENT, "y.type is %d: it must be one of FUSENORM%s", call.y.type,
+       known.c_str());
+}
+
+const TypeInfo& OutputInfo(const NormCall& call) {
+  if (!IsKnown(call.y.type)) FailOnOutputType(call);
+  const TypeInfo& info = InfoOf(call.y.type);
+  if (info.values != 1 && call.cols % info.values != 0) FailOnOutputType(call);
+  return info;
 }
 
 void CheckInt8Scale(const NormCall& call) {

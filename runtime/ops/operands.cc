@@ -59,7 +59,7 @@ size_t CheckedProduct(size_t a, size_t b, const char* what) {
   return product;
 }
 
-void Operands::FailOnLayout(const Extent& extent, TypeInfo info, size_t cols) {
+void Operands::FailOnLayout(const Extent& extent, const TypeInfo& info, size_t cols) {
   if (extent.begin % info.alignment != 0) {
     Fail(FUSENORM_INVALID_ARGUMENT, "%s is misaligned: its address must be a multiple of %zu",
          extent.name, info.alignment);

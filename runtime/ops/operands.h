@@ -7,8 +7,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "simd/base/elements.h"
 #include "simd/base/failure.h"
+#include "simd/base/types.h"
 
 namespace fusenorm {
 
@@ -23,21 +23,11 @@ struct Extent {
   size_t stride;
 };
 
-// How a type lies in memory: `values` of it take `bytes`.
-struct TypeInfo {
-  size_t values;
-  size_t bytes;
-  size_t alignment;
-};
-
-template <class T>
-inline constexpr TypeInfo kInfoOf = {1, sizeof(T), alignof(T)};
-
 [[noreturn]] void FailOnType(const char* name, fusenorm_type type);
 
-inline TypeInfo FloatInfo(const char* name, fusenorm_type type) {
+inline const TypeInfo& FloatInfo(const char* name, fusenorm_type type) {
   if (!IsFloat(type)) FailOnType(name, type);
-  return {1, ElementBytes(type), ElementBytes(type)};
+  return InfoOf(type);
 }
 
 [[noreturn]] void FailOnEps(float eps);
@@ -57,7 +47,7 @@ class Operands {
   using Set = uint32_t;
 
   // For [rows, cols] with rows `stride` bytes apart. Replaces a stride of 0 by the dense one.
-  Set AddInput(const char* name, const void* data, TypeInfo info, size_t rows, size_t cols,
+  Set AddInput(const char* name, const void* data, const TypeInfo& info, size_t rows, size_t cols,
                size_t& stride) {
     Extent& extent = extents_[count_];
     extent.name = name;
@@ -78,7 +68,7 @@ class Operands {
     return Set{1} << count_++;
   }
 
-  void AddOutput(const char* name, const void* data, TypeInfo info, size_t rows, size_t cols,
+  void AddOutput(const char* name, const void* data, const TypeInfo& info, size_t rows, size_t cols,
                  size_t& stride, Set may_replace) {
     const size_t others = count_;
     AddInput(name, data, info, rows, cols, stride);
@@ -120,7 +110,7 @@ class Operands {
   bool OutgrowCache() const;
 
  private:
-  [[noreturn]] static void FailOnLayout(const Extent& extent, TypeInfo info, size_t cols);
+  [[noreturn]] static void FailOnLayout(const Extent& extent, const TypeInfo& info, size_t cols);
 
   // For operands whose spans meet: fails unless their rows pass between each other.
   static void CheckInterleaved(const Extent& output, const Extent& other, bool replaceable);

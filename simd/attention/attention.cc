@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "simd/vec/activation-inl.h"
+#include "simd/vec/partial-inl.h"
 #include "simd/vec/tile-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -38,7 +39,7 @@ float* KeyBlockOf(const AttentionCall& call, size_t kv_head, size_t position) {
 HWY_INLINE void FetchHead(const float* head, size_t dim, size_t rows, size_t stride) {
   constexpr size_t kLineFloats = 16;
   for (size_t i = 0; i < dim; i += kLineFloats) {
-    Fetch(reinterpret_cast<uintptr_t>(head) + (rows * stride + i) * sizeof(float));
+    Prefetch(reinterpret_cast<uintptr_t>(head) + (rows * stride + i) * sizeof(float));
   }
 }
 

@@ -1,4 +1,4 @@
-// The floating-point element types, and their conversions one value at a time.
+// Conversions of the float types, one value at a time.
 
 #ifndef FUSENORM_SIMD_BASE_ELEMENTS_H_
 #define FUSENORM_SIMD_BASE_ELEMENTS_H_
@@ -7,31 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "fusenorm/fusenorm.h"
+#include "simd/base/types.h"
 
 namespace fusenorm {
-
-struct Bf16 {
-  uint16_t bits;
-};
-struct F16 {
-  uint16_t bits;
-};
-
-constexpr bool IsFloat(fusenorm_type type) {
-  return type == FUSENORM_F32 || type == FUSENORM_F16 || type == FUSENORM_BF16;
-}
-
-// For a type that IsFloat.
-constexpr size_t ElementBytes(fusenorm_type type) { return type == FUSENORM_F32 ? 4 : 2; }
-
-// Calls visit(T{}) with the C++ type of a type that IsFloat.
-template <class Visitor>
-decltype(auto) VisitFloat(fusenorm_type type, Visitor&& visit) {
-  if (type == FUSENORM_F32) return visit(float{});
-  if (type == FUSENORM_BF16) return visit(Bf16{});
-  return visit(F16{});
-}
 
 inline float ToFloat(float value) { return value; }
 inline float ToFloat(Bf16 value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
@@ -44,6 +22,11 @@ inline float ToFloat(F16 value) {
   }
   const uint32_t rebias = magnitude >= 0x7C00 ? 255 - 31 : 127 - 15;
   return std::bit_cast<float>(sign | ((magnitude << 13) + (rebias << 23)));
+}
+
+// Element i of a dense array of a type that IsFloat.
+inline float ValueAt(const void* data, fusenorm_type type, size_t i) {
+  return VisitFloat(type, [&]<class T>(T) { return ToFloat(static_cast<const T*>(data)[i]); });
 }
 
 // Rounds to nearest, ties to even. A NaN stays a NaN.

@@ -9,22 +9,6 @@
 namespace fusenorm::simd {
 namespace {
 
-bool CpuSupports([[maybe_unused]] std::string_view target) {
-#if defined(__x86_64__)
-  __builtin_cpu_init();
-  // Every CPU with these has F16C too, which not all compilers can ask about.
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                    __builtin_cpu_supports("bmi2");
-  if (target == "avx2") return avx2;
-  if (target == "avx512") {
-    return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
-           __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
-           __builtin_cpu_supports("avx512cd");
-  }
-#endif
-  return true;  // NEON is part of AArch64.
-}
-
 size_t Choose(const std::string& wanted) {
   const std::span<const Target> targets = CompiledTargets();
   std::string choices;
@@ -41,8 +25,11 @@ size_t Choose(const std::string& wanted) {
 }  // namespace
 
 std::span<const Target> CompiledTargets() {
-#define FUSENORM_DESCRIBE(target, unused) {#target, CpuSupports(#target)},
-  static const Target kTargets[] = {FUSENORM_FOR_EACH_TARGET(FUSENORM_DESCRIBE, )};
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+#endif
+#define FUSENORM_DESCRIBE(target, supported) {#target, supported},
+  static const Target kTargets[] = {FUSENORM_FOR_EACH_TARGET(FUSENORM_DESCRIBE)};
 #undef FUSENORM_DESCRIBE
   return kTargets;
 }
@@ -53,6 +40,15 @@ size_t ActiveTarget() {
     return Choose(wanted == nullptr ? "" : wanted);
   }();
   return kActive;
+}
+
+size_t ChooseAmong(std::span<const char* const> names) {
+  for (const Target& target : CompiledTargets().subspan(ActiveTarget())) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      if (target.supported && std::string_view(names[i]) == target.name) return i;
+    }
+  }
+  return names.size() - 1;
 }
 
 }  // namespace fusenorm::simd

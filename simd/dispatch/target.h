@@ -7,6 +7,8 @@
 #include <cstddef>
 #include <span>
 
+#include "simd/dispatch/target_list.h"
+
 namespace fusenorm::simd {
 
 struct Target {
@@ -20,31 +22,27 @@ std::span<const Target> CompiledTargets();
 // An index into CompiledTargets(). Throws Failure if FUSENORM_TARGET names one that cannot run.
 size_t ActiveTarget();
 
-}  // namespace fusenorm::simd
+// Of a kernel family's targets, which are best first and end with the baseline: the index of the
+// first that this CPU supports and that is no better than the active one.
+size_t ChooseAmong(std::span<const char* const> names);
 
-#if defined(__x86_64__)
-#define FUSENORM_FOR_EACH_TARGET(X, arg) X(avx512, arg) X(avx2, arg) X(baseline, arg)
-#elif defined(__aarch64__)
-#define FUSENORM_FOR_EACH_TARGET(X, arg) X(neon, arg) X(baseline, arg)
-#else
-#define FUSENORM_FOR_EACH_TARGET(X, arg) X(baseline, arg)
-#endif
+}  // namespace fusenorm::simd
 
 #define FUSENORM_TABLE_DECLARATION(target, Table) \
   namespace target {                              \
   extern const Table k##Table;                    \
   }
 #define FUSENORM_TABLE_ADDRESS(target, Table) &target::k##Table,
+#define FUSENORM_TARGET_NAME(target, Table) #target,
 
 // Within fusenorm::simd, for a struct `Foo` of function pointers: declares `kFoo`, which a kernel
 // source defines in each target's namespace, and defines ActiveFoo() to return the one in use.
-#define FUSENORM_DECLARE_KERNELS(Table)                           \
-  FUSENORM_FOR_EACH_TARGET(FUSENORM_TABLE_DECLARATION, Table)     \
-  inline const Table& Active##Table() {                           \
-    static const Table* const kTables[] = {                       \
-        FUSENORM_FOR_EACH_TARGET(FUSENORM_TABLE_ADDRESS, Table)}; \
-    static const Table* const kActive = kTables[ActiveTarget()];  \
-    return *kActive;                                              \
+#define FUSENORM_DECLARE_KERNELS(Table)                                                          \
+  FUSENORM_TARGETS_OF_##Table(FUSENORM_TABLE_DECLARATION) inline const Table& Active##Table() {  \
+    static const Table* const kTables[] = {FUSENORM_TARGETS_OF_##Table(FUSENORM_TABLE_ADDRESS)}; \
+    static const char* const kNames[] = {FUSENORM_TARGETS_OF_##Table(FUSENORM_TARGET_NAME)};     \
+    static const Table* const kActive = kTables[ChooseAmong(kNames)];                            \
+    return *kActive;                                                                             \
   }
 
 #endif  // FUSENORM_SIMD_DISPATCH_TARGET_H_

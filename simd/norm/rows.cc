@@ -2,7 +2,7 @@
 
 #include "simd/norm/rows.h"
 
-#include "simd/norm/paths.h"
+#include "simd/norm/paths-inl.h"
 
 namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
 namespace {

@@ -13,20 +13,6 @@
 
 namespace fusenorm::simd {
 
-// ggml's quant blocks.
-struct QuantBlockQ8_0 {
-  static constexpr size_t kValues = 32;
-  uint16_t scale;  // f16
-  int8_t codes[kValues];
-};
-struct QuantBlockQ8_K {
-  static constexpr size_t kValues = 256;
-  float scale;
-  int8_t codes[kValues];
-  int16_t sums[kValues / 16];
-};
-static_assert(sizeof(QuantBlockQ8_0) == 34 && sizeof(QuantBlockQ8_K) == 292);
-
 // Arguments of the current size, with every default resolved: strides, groups and weight_cols are
 // not 0.
 struct NormCall : fusenorm_args {

@@ -1,8 +1,8 @@
-// The residual add, the rotary embedding and table look-up.
+// The residual add and the rotary embedding.
 
 #include "simd/pointwise/pointwise.h"
 
-#include "simd/vec/tile-inl.h"
+#include "simd/vec/partial-inl.h"
 
 FUSENORM_BEGIN_TARGET
 namespace {
@@ -27,32 +27,8 @@ void Rotate(const float* x, const float* angles, size_t heads, size_t half, floa
   }
 }
 
-template <class T>
-void GatherAs(const T* from, size_t step, size_t count, float scale, bool accumulate, float* y) {
-  size_t i = 0;
-  for (; step == 1 && i + kLanes <= count; i += kLanes) {
-    const Floats value = hn::Mul(Widen(from + i), hn::Set(df, scale));
-    hn::StoreU(accumulate ? hn::Add(value, hn::LoadU(df, y + i)) : value, df, y + i);
-  }
-  for (; i < count; ++i) {
-    const float value = ToFloat(from[i * step]) * scale;
-    y[i] = accumulate ? value + y[i] : value;
-  }
-}
-
-void Gather(const void* from, fusenorm_type type, size_t step, size_t count, float scale,
-            bool accumulate, float* y) {
-  if (type == FUSENORM_F32) {
-    GatherAs(static_cast<const float*>(from), step, count, scale, accumulate, y);
-  } else if (type == FUSENORM_BF16) {
-    GatherAs(static_cast<const Bf16*>(from), step, count, scale, accumulate, y);
-  } else {
-    GatherAs(static_cast<const F16*>(from), step, count, scale, accumulate, y);
-  }
-}
-
 }  // namespace
 
-const PointwiseKernels kPointwiseKernels = {Add, Rotate, Gather};
+const PointwiseKernels kPointwiseKernels = {Add, Rotate};
 
 FUSENORM_END_TARGET

@@ -1,11 +1,10 @@
-// The executor's kernels over one row: the residual add, the rotary embedding and table look-up.
+// The executor's kernels over one row: the residual add and the rotary embedding.
 
 #ifndef FUSENORM_SIMD_POINTWISE_POINTWISE_H_
 #define FUSENORM_SIMD_POINTWISE_POINTWISE_H_
 
 #include <cstddef>
 
-#include "fusenorm/fusenorm.h"
 #include "simd/dispatch/target.h"
 
 namespace fusenorm::simd {
@@ -14,9 +13,6 @@ struct PointwiseKernels {
   void (*add)(const float* a, const float* b, size_t count, float* y);
   // Rotates element j of each head with element j + half. `angles` is `half` cosines, then sines.
   void (*rotate)(const float* x, const float* angles, size_t heads, size_t half, float* y);
-  // y[i] = from[i * step] * scale, or with `accumulate` that plus y[i].
-  void (*gather)(const void* from, fusenorm_type type, size_t step, size_t count, float scale,
-                 bool accumulate, float* y);
 };
 FUSENORM_DECLARE_KERNELS(PointwiseKernels)
 

@@ -32,9 +32,19 @@ HWY_INLINE void StoreCodes(const Chunk& chunk, int8_t* codes) {
 #endif
 }
 
-HWY_INLINE void FetchOneStep(Upcoming& upcoming) {
-  Prefetch(reinterpret_cast<const void*>(upcoming.address), 0, kChunk * sizeof(float));
-  upcoming.address += upcoming.step;
+HWY_INLINE void StoreProducts(const float* values, float factor, int8_t* codes) {
+  StoreCodes(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+               return hn::Mul(Widen(values + k * kLanes), hn::Set(df, factor));
+             }),
+             codes);
+}
+
+// Below this, 127 / max could overflow, and a Q8 quant block is all zeros.
+inline constexpr float kSmallestQ8 = 0x1p-120f;
+
+HWY_INLINE void FetchOneStep(Lookahead& ahead) {
+  Prefetch(reinterpret_cast<const void*>(ahead.address), 0, kChunk * sizeof(float));
+  ahead.address += ahead.step;
 }
 
 // Away from overflow and underflow, one correction by the exact remainder turns the product with

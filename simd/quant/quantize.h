@@ -1,5 +1,5 @@
-// Turns float32 values on the stack into int8 codes. Each input may be read up to the next multiple
-// of kChunk values; nothing is written beyond `count`.
+// Turns float32 values on the stack into quantized ones. Each input may be read up to the next
+// multiple of kChunk values; nothing is written beyond `count`. A Lookahead steps with each chunk.
 
 #ifndef FUSENORM_SIMD_QUANT_QUANTIZE_H_
 #define FUSENORM_SIMD_QUANT_QUANTIZE_H_
@@ -7,18 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "simd/norm/rows.h"
+#include "simd/base/types.h"
+#include "simd/vec/memory-inl.h"
 
-namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
+FUSENORM_BEGIN_TARGET
 
-// Whole quant blocks of either kind, and few enough to stay in the first-level cache.
-inline constexpr size_t kQuantizedAtOnce = 4 * QuantBlockQ8_K::kValues;
-
-// Memory to prefetch, `step` bytes for each chunk that is quantized. It need not exist.
-struct Upcoming {
-  uintptr_t address;
-  size_t step;
-};
+// Whole quant blocks of any format, and few enough to stay in the first-level cache.
+inline constexpr size_t kQuantizedAtOnce = 1024;
 
 // The largest of `so_far` and every |value|; NaN if any is.
 float LargestMagnitude(const float* values, size_t count, float so_far);
@@ -26,14 +21,28 @@ float LargestMagnitude(const float* values, size_t count, float so_far);
 // Codes are value / scale, to nearest even, saturated. A NaN, or a scale of 0, gives code 0.
 // `largest` is the values' LargestMagnitude, or more.
 void QuantizeI8(const float* values, size_t count, float largest, float scale, int8_t* codes,
-                Upcoming upcoming);
+                Lookahead ahead);
 
 // `count` is a whole number of quant blocks, and at most kQuantizedAtOnce.
-void QuantizeQ8_0(const float* values, size_t count, QuantBlockQ8_0* quant_blocks,
-                  Upcoming upcoming);
-void QuantizeQ8_K(const float* values, size_t count, QuantBlockQ8_K* quant_blocks,
-                  Upcoming upcoming);
+using QuantizeFunction = void(const float* values, size_t count, void* to, Lookahead ahead);
+QuantizeFunction QuantizeQ8_0, QuantizeQ8_K;
 
-}  // namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE
+// Null for a type that has no quant blocks.
+inline QuantizeFunction* QuantizerOf(fusenorm_type type) {
+  switch (type) {
+    case FUSENORM_Q8_0:
+      return QuantizeQ8_0;
+    case FUSENORM_Q8_K:
+      return QuantizeQ8_K;
+    case FUSENORM_F32:
+    case FUSENORM_F16:
+    case FUSENORM_BF16:
+    case FUSENORM_I8:
+      break;
+  }
+  return nullptr;
+}
+
+FUSENORM_END_TARGET
 
 #endif  // FUSENORM_SIMD_QUANT_QUANTIZE_H_

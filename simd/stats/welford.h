@@ -8,12 +8,11 @@
 #include <cstddef>
 #include <limits>
 
+#include "simd/base/chunk.h"
 #include "simd/base/elements.h"
 
 namespace fusenorm::simd {
 
-// Sums are taken in this many logical lanes, a chunk, whatever the vector width.
-inline constexpr size_t kChunk = 32;
 // Float32 sums cover one run before they are added up in double. A lane's roundings can all go one
 // way, and cancellation magnifies them, so the error bound allows a centred run half as many.
 template <bool kCentred>
@@ -39,6 +38,15 @@ struct Moments {
   double mean() const { return pivot + offset; }
   float ReportedMean() const { return static_cast<float>(std::isnan(m2) ? m2 : mean()); }
 };
+
+inline Moments Import(const fusenorm_moments& given) {
+  return {static_cast<double>(given.count), given.mean, 0, given.m2};
+}
+
+// The same values' state without centring.
+inline Moments Uncentred(const Moments& moments) {
+  return {moments.count, 0, 0, moments.m2 + moments.count * moments.mean() * moments.mean()};
+}
 
 inline Moments Merge(const Moments& a, const Moments& b) {
   if (a.count == 0) return b;

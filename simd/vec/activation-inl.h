@@ -3,8 +3,8 @@
 #ifndef FUSENORM_SIMD_VEC_ACTIVATION_INL_H_
 #define FUSENORM_SIMD_VEC_ACTIVATION_INL_H_
 
+#include "simd/base/activation.h"
 #include "simd/dispatch/per_target.h"
-#include "simd/matmul/matmul.h"
 #include "simd/vec/exp-inl.h"
 
 FUSENORM_BEGIN_TARGET

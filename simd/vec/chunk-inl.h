@@ -8,7 +8,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "simd/stats/welford.h"
+#include "simd/base/chunk.h"
 #include "simd/vec/convert-inl.h"
 #include "simd/vec/memory-inl.h"
 
@@ -41,11 +41,9 @@ HWY_INLINE void StoreChunk(const Chunk& chunk, T* to) {
 }
 
 HWY_INLINE Chunk RoundChunk(const Chunk& chunk, fusenorm_type type) {
-  if (type == FUSENORM_F32) return chunk;
-  if (type == FUSENORM_BF16) {
-    return MakeChunk([&](size_t k) FUSENORM_LAMBDA { return RoundTo<Bf16>(chunk.v[k]); });
-  }
-  return MakeChunk([&](size_t k) FUSENORM_LAMBDA { return RoundTo<F16>(chunk.v[k]); });
+  return InlineVisitFloat(type, [&]<class T>(T) FUSENORM_LAMBDA {
+    return MakeChunk([&](size_t k) FUSENORM_LAMBDA { return RoundTo<T>(chunk.v[k]); });
+  });
 }
 
 // Magnitudes are compared as integers, which puts NaN above Inf on every target.
@@ -83,10 +81,7 @@ class Elements {
   HWY_INLINE Void* At(size_t i) const { return As<char>() + i * ElementBytes(type_); }
   HWY_INLINE Elements From(size_t i) const { return {At(i), type_}; }
 
-  HWY_INLINE float Value(size_t i) const {
-    if (type_ == FUSENORM_F32) return As<float>()[i];
-    return type_ == FUSENORM_BF16 ? ToFloat(As<Bf16>()[i]) : ToFloat(As<F16>()[i]);
-  }
+  HWY_INLINE float Value(size_t i) const { return ValueAt(data_, type_, i); }
 
   HWY_INLINE Chunk Load(size_t i, size_t count) const {
     if (count == kChunk) return Load(i);
@@ -113,7 +108,7 @@ class Elements {
     }
     FUSENORM_UNROLL
     for (size_t k = 0; k < kVectors; ++k) {
-      if (k >= kVectors / 2 && type_ != FUSENORM_F32) break;
+      if (k * sizeof(float) >= kVectors * ElementBytes(type_)) break;
       Put<true>(bytes.v[k], static_cast<float*>(At(i)) + k * kLanes);
     }
   }
@@ -125,15 +120,12 @@ class Elements {
   }
 
   HWY_INLINE Chunk Load(size_t i) const {
-    if (type_ == FUSENORM_F32) return LoadChunk(As<float>() + i);
-    if (type_ == FUSENORM_BF16) return LoadChunk(As<Bf16>() + i);
-    return LoadChunk(As<F16>() + i);
+    return InlineVisitFloat(type_,
+                            [&]<class T>(T) FUSENORM_LAMBDA { return LoadChunk(As<T>() + i); });
   }
 
   HWY_INLINE void Store(const Chunk& chunk, size_t i) const {
-    if (type_ == FUSENORM_F32) return StoreChunk(chunk, As<float>() + i);
-    if (type_ == FUSENORM_BF16) return StoreChunk(chunk, As<Bf16>() + i);
-    StoreChunk(chunk, As<F16>() + i);
+    InlineVisitFloat(type_, [&]<class T>(T) FUSENORM_LAMBDA { StoreChunk(chunk, As<T>() + i); });
   }
 
   Void* data_;

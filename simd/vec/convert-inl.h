@@ -69,6 +69,12 @@ HWY_INLINE Floats Widen(const T* from) {
   return Widen(df, from);
 }
 
+// VisitFloat for a FUSENORM_LAMBDA, which can be inlined only into this target's own code.
+template <class Visitor>
+HWY_INLINE decltype(auto) InlineVisitFloat(fusenorm_type type, const Visitor& visit) {
+  FUSENORM_SWITCH_ON_FLOAT(type, visit);
+}
+
 // The nearest value that T can hold.
 template <class T>
 HWY_INLINE Floats RoundTo(Floats v) {

@@ -7,12 +7,21 @@
 
 FUSENORM_BEGIN_TARGET
 
+// Memory to fetch alongside a loop: `step` more bytes for each turn of it. It need not exist.
+struct Lookahead {
+  uintptr_t address;
+  size_t step;
+};
+
+HWY_INLINE void Prefetch(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));
+}
+
 // Fetches `bytes` that start `distance` bytes after `from`. They need not exist.
 HWY_INLINE void Prefetch(const void* from, size_t distance, size_t bytes) {
   constexpr size_t kLine = 64;
   for (size_t offset = 0; offset < bytes; offset += kLine) {
-    __builtin_prefetch(
-        reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + distance + offset));
+    Prefetch(reinterpret_cast<uintptr_t>(from) + distance + offset);
   }
 }
 

@@ -4,7 +4,7 @@
 #ifndef FUSENORM_SIMD_VEC_PAIR_INL_H_
 #define FUSENORM_SIMD_VEC_PAIR_INL_H_
 
-#include "simd/stats/welford.h"
+#include "simd/base/chunk.h"
 #include "simd/vec/convert-inl.h"
 #include "simd/vec/memory-inl.h"
 

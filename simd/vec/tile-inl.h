@@ -3,11 +3,11 @@
 #ifndef FUSENORM_SIMD_VEC_TILE_INL_H_
 #define FUSENORM_SIMD_VEC_TILE_INL_H_
 
-#include <cstring>
 #include <type_traits>
 
 #include "simd/dispatch/per_target.h"
 #include "simd/vec/convert-inl.h"
+#include "simd/vec/memory-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
@@ -31,17 +31,7 @@ HWY_INLINE void WidenPanelRow(const T* from, Floats* to) {
   }
 }
 
-// Memory to fetch during a tile: `step` more bytes for each step of depth. It need not be valid.
-struct Lookahead {
-  uintptr_t address;
-  size_t step;
-};
-
-HWY_INLINE void Fetch(uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));
-}
-
-// sums[r, c] = the sum over k < depth of rows[r][k] * panel[k, c].
+// sums[r, c] = the sum over k < depth of rows[r][k] * panel[k, c]. `ahead` steps with k.
 template <size_t kRows, class T>
 HWY_NOINLINE void MultiplyTileOf(const float* const* rows, const T* panel, size_t depth,
                                  Lookahead ahead, float* sums, size_t sums_stride) {
@@ -54,7 +44,7 @@ HWY_NOINLINE void MultiplyTileOf(const float* const* rows, const T* panel, size_
     for (Floats& sum : acc[r]) sum = hn::Zero(df);
   }
   for (size_t k = 0; k < depth; ++k, panel += kPanelCols, ahead.address += ahead.step) {
-    Fetch(ahead.address);
+    Prefetch(ahead.address);
     Floats w[kPanelVectors];
     WidenPanelRow(panel, w);
     FUSENORM_UNROLL
@@ -83,21 +73,6 @@ HWY_INLINE void MultiplyTile(size_t count, const float* const* rows, const T* pa
     }
   }
   MultiplyTileOf<kRows>(rows, panel, depth, ahead, sums, sums_stride);
-}
-
-// These two touch no more than `count` floats, and a whole vector if there are that many.
-HWY_INLINE Floats LoadUpTo(const float* from, size_t count) {
-  if (HWY_LIKELY(count >= kLanes)) return hn::LoadU(df, from);
-  float lanes[kLanes] = {};
-  std::memcpy(lanes, from, count * sizeof(float));
-  return hn::LoadU(df, lanes);
-}
-
-HWY_INLINE void StoreUpTo(Floats v, float* to, size_t count) {
-  if (HWY_LIKELY(count >= kLanes)) return hn::StoreU(v, df, to);
-  float lanes[kLanes];
-  hn::StoreU(v, df, lanes);
-  std::memcpy(to, lanes, count * sizeof(float));
 }
 
 FUSENORM_END_TARGET

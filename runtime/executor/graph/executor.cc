@@ -9,12 +9,10 @@
 namespace fusenorm {
 namespace {
 
-constexpr size_t kLineFloats = kCacheLineBytes / sizeof(float);
-
 // An odd number of cache lines, so that a tile's rows do not compete for one set of the cache.
 size_t StrideOf(const ValueType& type) {
-  if (type.element == ValueType::kIndex) return type.cols;
-  return RoundUp(type.cols, kLineFloats) | kLineFloats;
+  const size_t bytes = type.info().BytesOf(type.cols);
+  return type.type == kIndexType ? bytes : RoundUp(bytes, kCacheLineBytes) | kCacheLineBytes;
 }
 
 }  // namespace
@@ -36,14 +34,14 @@ void Executor::PlanArena(size_t max_tokens) {
   std::vector<Lifetime> lifetimes(graph_.types.size());
   const auto define = [&](const Value& value, size_t step) {
     const size_t rows = value.id == graph_.output.id ? 0 : max_tokens;
-    lifetimes[value.id] = {rows * StrideOf(graph_.types[value.id]) * sizeof(float), step, step};
+    lifetimes[value.id] = {rows * StrideOf(graph_.types[value.id]), step, step};
   };
   for (const auto& [feed, value] : graph_.feeds) define(value, 0);
   for (size_t i = 0; i < graph_.nodes.size(); ++i) {
     const Node& node = graph_.nodes[i];
     for (const Value& input : node.inputs) lifetimes[input.id].last = i;
     for (const Value& output : node.outputs) define(output, i);
-    lifetimes.push_back({node.op->ScratchFloats(context_) * sizeof(float), i, i});
+    lifetimes.push_back({node.op->ScratchBytes(context_), i, i});
   }
 
   const MemoryPlan plan = PlanMemory(lifetimes);
@@ -51,20 +49,20 @@ void Executor::PlanArena(size_t max_tokens) {
   auto offset = plan.offsets.begin();
   values_.resize(graph_.types.size());
   for (std::byte*& value : values_) value = arena_.data() + *offset++;
-  for (NodeState& node : nodes_) node.scratch = reinterpret_cast<float*>(arena_.data() + *offset++);
+  for (NodeState& node : nodes_) node.scratch = arena_.data() + *offset++;
 }
 
 void Executor::PlanCache() {
-  const auto floats_of = [&](const Node& node) {
-    return RoundUp(node.op->CacheFloats(context_), kLineFloats);
+  const auto bytes_of = [&](const Node& node) {
+    return RoundUp(node.op->CacheBytes(context_), kCacheLineBytes);
   };
-  size_t floats = 0;
-  for (const Node& node : graph_.nodes) floats += floats_of(node);
-  cache_ = Pages(floats * sizeof(float), Pages::kSmall, "the KV cache; try a shorter context");
-  auto* next = reinterpret_cast<float*>(cache_.data());
+  size_t bytes = 0;
+  for (const Node& node : graph_.nodes) bytes += bytes_of(node);
+  cache_ = Pages(bytes, Pages::kSmall, "the KV cache; try a shorter context");
+  std::byte* next = cache_.data();
   for (size_t i = 0; i < nodes_.size(); ++i) {
     nodes_[i].cache = next;
-    next += floats_of(graph_.nodes[i]);
+    next += bytes_of(graph_.nodes[i]);
   }
 }
 
@@ -82,8 +80,9 @@ void Executor::ResetProfile() {
 }
 
 Tensor Executor::TensorOf(const Value& value) const {
-  return {values_[value.id] + value.first_col * sizeof(float), value.cols,
-          StrideOf(graph_.types[value.id])};
+  const ValueType& whole = graph_.types[value.id];
+  return {values_[value.id] + whole.info().BytesOf(value.first_col), whole.type, value.cols,
+          StrideOf(whole)};
 }
 
 void Executor::Run(const Pass& pass, Pool* pool) {
@@ -94,10 +93,10 @@ void Executor::Run(const Pass& pass, Pool* pool) {
     const size_t tokens = i < tail_ ? pass.tokens : pass.wanted;
     const auto bind = [&](const Value& value) -> Tensor {
       if (value.id == graph_.output.id) {
-        return {pass.output + value.first_col, value.cols, graph_.output.cols};
+        return {pass.output + value.first_col, FUSENORM_F32, value.cols,
+                graph_.output.cols * sizeof(float)};
       }
-      const Tensor all = TensorOf(value);
-      return {all.Row(pass.tokens - tokens), all.cols, all.stride};
+      return TensorOf(value).From(pass.tokens - tokens);
     };
     const std::span inputs(operands_.data(), node.inputs.size());
     const std::span outputs(operands_.data() + inputs.size(), node.outputs.size());

@@ -40,8 +40,8 @@ class Executor {
 
  private:
   struct NodeState {
-    float* scratch = nullptr;
-    float* cache = nullptr;
+    std::byte* scratch = nullptr;
+    std::byte* cache = nullptr;
     size_t profile_entry = 0;
   };
 

@@ -1,37 +1,70 @@
 #include "runtime/executor/graph/fusion.h"
 
-#include "runtime/executor/nodes/residual.h"
+#include "runtime/executor/nodes/add.h"
+#include "runtime/executor/nodes/norm.h"
 
 namespace fusenorm {
+namespace {
 
-void FuseAddAndNorm(Graph& graph) {
-  std::vector<size_t> readers(graph.types.size());
-  ++readers[graph.output.id];
-  for (const Node& node : graph.nodes) {
-    for (const Value& input : node.inputs) ++readers[input.id];
-  }
-
-  std::vector<Node*> unfused_add(graph.types.size());  // By the id of its sum.
-  for (Node& node : graph.nodes) {
-    if (dynamic_cast<const AddOp*>(node.op.get()) != nullptr) {
-      unfused_add[node.outputs[0].id] = &node;
+// Who writes and who reads each value, as the graph was before the current rule.
+class Uses {
+ public:
+  explicit Uses(Graph& graph) : producers_(graph.types.size()), readers_(graph.types.size()) {
+    ++readers_[graph.output.id];
+    for (Node& node : graph.nodes) {
+      for (const Value& input : node.inputs) ++readers_[input.id];
+      producers_[node.outputs[0].id] = &node;
     }
-    const auto* norm = dynamic_cast<const NormOp*>(node.op.get());
-    if (norm == nullptr || norm->form() != NormOp::kAlone) continue;
-    const Value sum = node.inputs[0];
-    Node* add = unfused_add[sum.id];
-    if (add == nullptr || add->outputs[0] != sum) continue;
-
-    // The norm moves up to the add: it reads nothing else, while others may need the sum sooner.
-    const bool keep_sum = readers[sum.id] > 1;
-    add->op = std::make_unique<NormOp>(
-        norm->WithForm(keep_sum ? NormOp::kAfterAddKeeps : NormOp::kAfterAdd));
-    add->outputs = node.outputs;
-    if (keep_sum) add->outputs.push_back(sum);
-    unfused_add[sum.id] = nullptr;
-    node.op = nullptr;
   }
-  std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
+
+  // The node whose first output is exactly this, and no wider, or null.
+  Node* Producer(const Value& value) const {
+    Node* node = producers_[value.id];
+    return node != nullptr && node->outputs[0] == value ? node : nullptr;
+  }
+
+  size_t Readers(const Value& value) const { return readers_[value.id]; }
+
+ private:
+  std::vector<Node*> producers_;
+  std::vector<size_t> readers_;
+};
+
+// The node's op if it is of that type, or null.
+template <class OpType>
+const OpType* As(const Node* node) {
+  return node == nullptr ? nullptr : dynamic_cast<const OpType*>(node->op.get());
+}
+
+// An add and the first norm of its whole sum. The node also outputs the sum if others read it.
+void AddThenNorm(Node& node, const Uses& uses) {
+  const auto* norm = As<NormOp>(&node);
+  if (norm == nullptr || norm->form() != NormOp::kAlone) return;
+  const Value sum = node.inputs[0];
+  Node* add = uses.Producer(sum);
+  if (As<AddOp>(add) == nullptr) return;
+
+  // The norm moves up to the add: it reads nothing else, while others may need the sum sooner.
+  const bool keep_sum = uses.Readers(sum) > 1;
+  add->op = std::make_unique<NormOp>(
+      norm->WithForm(keep_sum ? NormOp::kAfterAddKeeps : NormOp::kAfterAdd));
+  add->outputs = node.outputs;
+  if (keep_sum) add->outputs.push_back(sum);
+  node.op = nullptr;
+}
+
+// A rule is shown each node in order, as the last of a pattern. It removes a node by taking its op.
+using Rule = void (*)(Node& node, const Uses& uses);
+constexpr Rule kRules[] = {AddThenNorm};
+
+}  // namespace
+
+void Fuse(Graph& graph) {
+  for (const Rule rule : kRules) {
+    const Uses uses(graph);
+    for (Node& node : graph.nodes) rule(node, uses);
+    std::erase_if(graph.nodes, [](const Node& node) { return node.op == nullptr; });
+  }
 }
 
 }  // namespace fusenorm

@@ -1,4 +1,4 @@
-// The pass that fuses residual adds with the norms that follow them.
+// The pass that replaces nodes by fused ones.
 
 #ifndef FUSENORM_RUNTIME_EXECUTOR_GRAPH_FUSION_H_
 #define FUSENORM_RUNTIME_EXECUTOR_GRAPH_FUSION_H_
@@ -7,9 +7,8 @@
 
 namespace fusenorm {
 
-// Replaces each add and the first norm of its whole sum by one node, wherever in the graph that
-// norm is. The node also outputs the sum if anything else reads it. Results keep their bits.
-void FuseAddAndNorm(Graph& graph);
+// Applies each rule of fusion.cc in turn to the whole graph. Results keep their bits.
+void Fuse(Graph& graph);
 
 }  // namespace fusenorm
 

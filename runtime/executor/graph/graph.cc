@@ -31,7 +31,7 @@ Value Graph::Input(Feed feed, ValueType type) {
 Value Graph::Append(std::unique_ptr<const Op> op, std::vector<Value> inputs) {
   std::vector<ValueType> input_types;
   input_types.reserve(inputs.size());
-  for (const Value& input : inputs) input_types.push_back({types[input.id].element, input.cols});
+  for (const Value& input : inputs) input_types.push_back({types[input.id].type, input.cols});
   std::vector<Value> outputs;
   for (const ValueType& type : op->OutputTypes(input_types)) outputs.push_back(NewValue(type));
   nodes.push_back({std::move(op), std::move(inputs), std::move(outputs)});

@@ -7,6 +7,7 @@
 #include "runtime/executor/models/blocks.h"
 #include "runtime/executor/models/rope_settings.h"
 #include "runtime/executor/models/transformer.h"
+#include "runtime/ops/operands.h"
 #include "simd/base/elements.h"
 
 namespace fusenorm {
@@ -66,25 +67,11 @@ fusenorm_block_config Resolve(fusenorm_block_config config) {
   return config;
 }
 
-size_t CheckedElementBytes(const std::string& name, const fusenorm_input& input) {
-  if (!IsFloat(input.type)) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "%s.type is %d; it must be FUSENORM_F32, _F16 or _BF16",
-         name.c_str(), input.type);
-  }
-  const size_t bytes = ElementBytes(input.type);
-  if (reinterpret_cast<uintptr_t>(input.data) % bytes != 0) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "%s.data is not aligned to %zu bytes", name.c_str(), bytes);
-  }
-  return bytes;
-}
-
 std::vector<float> CopyVector(const std::string& name, const fusenorm_input& input, size_t size) {
   if (input.data == nullptr) return {};
-  CheckedElementBytes(name, input);
+  Operands().AddVector(name.c_str(), input, size);
   std::vector<float> values(size);
-  VisitFloat(input.type, [&]<class T>(T) {
-    for (size_t i = 0; i < size; ++i) values[i] = ToFloat(static_cast<const T*>(input.data)[i]);
-  });
+  for (size_t i = 0; i < size; ++i) values[i] = ValueAt(input.data, input.type, i);
   return values;
 }
 
@@ -98,21 +85,18 @@ NormWeights CopyNorm(const fusenorm_block_config& config, const std::string& nam
 
 MatrixSource SourceOf(const std::string& name, const fusenorm_parameters& parameters,
                       size_t outputs, size_t inputs) {
-  const fusenorm_input weight = parameters.weight;
+  fusenorm_input weight = parameters.weight;
   if (weight.data == nullptr) {
     Fail(FUSENORM_INVALID_ARGUMENT, "%s.weight.data is null; it must point to [%zu, %zu] values",
          name.c_str(), outputs, inputs);
   }
-  const size_t row_bytes = inputs * CheckedElementBytes(name + ".weight", weight);
-  const size_t stride = weight.stride == 0 ? row_bytes : weight.stride;
-  if (stride < row_bytes || stride > PTRDIFF_MAX / outputs) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "%s.weight.stride is %zu, for %zu rows of %zu bytes",
-         name.c_str(), stride, outputs, row_bytes);
-  }
+  Operands().AddMatrix((name + ".weight").c_str(), weight, outputs, inputs);
+  const size_t row_bytes = inputs * ElementBytes(weight.type);
   const auto read = [=](size_t first, size_t count, void* rows) {
     for (size_t r = 0; r < count; ++r) {
       std::memcpy(static_cast<std::byte*>(rows) + r * row_bytes,
-                  static_cast<const std::byte*>(weight.data) + (first + r) * stride, row_bytes);
+                  static_cast<const std::byte*>(weight.data) + (first + r) * weight.stride,
+                  row_bytes);
     }
   };
   std::vector<float> bias = CopyVector(name + ".bias", parameters.bias, outputs);

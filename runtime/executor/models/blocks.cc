@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "runtime/executor/nodes/add.h"
 #include "runtime/executor/nodes/rope.h"
 
 namespace fusenorm {
@@ -28,7 +29,7 @@ Value FeedForward(Graph& g, Value x, const MlpWeights& w) {
 
 }  // namespace
 
-Value Add(Graph& g, Value a, Value b) { return g.Apply(AddOp(a.cols), {a, b}); }
+Value Add(Graph& g, Value a, Value b) { return g.Apply(AddOp(), {a, b}); }
 
 Value Norm(Graph& g, Value x, const std::optional<NormWeights>& weights) {
   return weights ? g.Apply(NormOp(*weights, x.cols / weights->cols), {x}) : x;

@@ -8,14 +8,14 @@
 #include "runtime/executor/graph/graph.h"
 #include "runtime/executor/nodes/attention.h"
 #include "runtime/executor/nodes/matmul.h"
-#include "runtime/executor/nodes/residual.h"
+#include "runtime/executor/nodes/norm.h"
 
 namespace fusenorm {
 
 struct AttentionWeights {
   AttentionShape shape;
-  const PackedMatrix* qkv = nullptr;
-  const PackedMatrix* output = nullptr;
+  const Linear* qkv = nullptr;
+  const Linear* output = nullptr;
   std::optional<NormWeights> query_norm;  // Per head, before the rotation.
   std::optional<NormWeights> key_norm;
   std::optional<Value> rope_angles;
@@ -23,8 +23,8 @@ struct AttentionWeights {
 
 struct MlpWeights {
   Activation activation = Activation::kNone;
-  const PackedMatrix* up = nullptr;  // With its gate, if it has one.
-  const PackedMatrix* down = nullptr;
+  const Linear* up = nullptr;  // With its gate, if it has one.
+  const Linear* down = nullptr;
 };
 
 struct BlockWeights {

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "runtime/ops/operands.h"
+
 namespace fusenorm {
 namespace {
 
@@ -35,31 +37,10 @@ void CheckIndices(const char* name, const int32_t* indices, size_t count, const 
   }
 }
 
-// One of a step's arrays.
-struct Buffer {
-  template <class T>
-  Buffer(const char* name, const T* data, size_t count)
-      : name(name), begin(reinterpret_cast<uintptr_t>(data)), end(begin + count * sizeof(T)) {
-    if (begin % alignof(T) == 0) return;
-    Fail(FUSENORM_INVALID_ARGUMENT, "step.%s is not aligned to %zu bytes", name, alignof(T));
-  }
-
-  void Require(bool present, const char* reason) const {
-    if ((begin != 0) == present) return;
-    Fail(FUSENORM_INVALID_ARGUMENT, "step.%s is %s, but %s", name, present ? "null" : "given",
-         reason);
-  }
-
-  void RequireApartFrom(const Buffer& input) const {
-    if (input.begin == 0 || end <= input.begin || input.end <= begin) return;
-    Fail(FUSENORM_INVALID_ARGUMENT, "step.%s overlaps step.%s: pass separate buffers", name,
-         input.name);
-  }
-
-  const char* name;
-  uintptr_t begin;
-  uintptr_t end;
-};
+void RequireGiven(const char* name, const void* data, bool wanted, const char* reason) {
+  if ((data != nullptr) == wanted) return;
+  Fail(FUSENORM_INVALID_ARGUMENT, "step.%s is %s, but %s", name, wanted ? "null" : "given", reason);
+}
 
 }  // namespace
 
@@ -112,25 +93,26 @@ void ModelSession::CheckLengths(const fusenorm_step& step, std::span<const size_
 void ModelSession::CheckBuffers(const fusenorm_step& step) const {
   const size_t rows = step.last_only != 0 ? 1 : step.tokens;
   const size_t cols = model_->graph.output.cols;
-  const Buffer output("output", step.output, rows * cols);
-  const Buffer ids("ids", step.ids, step.tokens);
-  const Buffer hidden("hidden", step.hidden, step.tokens * model_->hidden);
-  const Buffer token_types("token_types", step.token_types, step.tokens);
-
   const bool takes_ids = model_->vocabulary != 0;
   const char* takes = takes_ids ? "this model takes token ids" : "blocks take hidden states";
-  ids.Require(takes_ids, takes);
-  hidden.Require(!takes_ids, takes);
-  if (model_->token_types == 0) token_types.Require(false, "this model has no token types");
-  output.Require(true, "it receives the result");
+  RequireGiven("ids", step.ids, takes_ids, takes);
+  RequireGiven("hidden", step.hidden, !takes_ids, takes);
+  if (model_->token_types == 0) {
+    RequireGiven("token_types", step.token_types, false, "this model has no token types");
+  }
+  RequireGiven("output", step.output, true, "it receives the result");
   if (step.output_floats / cols < rows) {
     Fail(FUSENORM_INVALID_ARGUMENT, "step.output_floats is %zu; the output is [%zu, %zu]",
          step.output_floats, rows, cols);
   }
-  output.RequireApartFrom(ids);
-  output.RequireApartFrom(token_types);
-  output.RequireApartFrom({"lengths", step.lengths, step.sequences});
-  if (step.output != step.hidden) output.RequireApartFrom(hidden);
+  Operands operands;
+  operands.AddInputArray("step.ids", step.ids, step.tokens);
+  operands.AddInputArray("step.token_types", step.token_types, step.tokens);
+  operands.AddInputArray("step.lengths", step.lengths, step.sequences);
+  if (step.hidden != step.output) {
+    operands.AddInputArray("step.hidden", step.hidden, step.tokens * model_->hidden);
+  }
+  operands.AddOutputArray("step.output", step.output, rows * cols);
   CheckIndices("ids", step.ids, step.tokens, "token ids", model_->vocabulary);
   CheckIndices("token_types", step.token_types, step.tokens, "token types", model_->token_types);
 }

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/executor/models/settings.h"
-#include "runtime/executor/nodes/rope.h"
+#include "runtime/executor/nodes/rope_angles.h"
 
 namespace fusenorm {
 namespace {

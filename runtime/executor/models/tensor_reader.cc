@@ -90,7 +90,7 @@ Vocabulary TensorReader::DeclareVocabulary(WeightStore& store, const std::string
     return {declare(Packing::kRows, embedding), declare(Packing::kStacked, head)};
   }
   // A writer that drops duplicates may have kept either name.
-  const PackedMatrix* both = declare(Packing::kStacked, Has(head) ? head : embedding);
+  const Linear* both = declare(Packing::kStacked, Has(head) ? head : embedding);
   return {both, both};
 }
 

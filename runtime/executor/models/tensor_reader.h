@@ -11,14 +11,14 @@
 
 #include "runtime/executor/formats/checkpoint.h"
 #include "runtime/executor/models/weight_store.h"
-#include "runtime/executor/nodes/residual.h"
+#include "runtime/executor/nodes/norm.h"
 
 namespace fusenorm {
 
 // A decoder's two uses of its vocabulary. When tied, they are one matrix.
 struct Vocabulary {
-  const PackedMatrix* embedding;
-  const PackedMatrix* head;
+  const Linear* embedding;
+  const Linear* head;
 };
 
 // Nothing is allocated for a size until a stored tensor has confirmed it. The reader must outlive

@@ -38,7 +38,7 @@ const Family& FamilyOf(const io::Config& config) {
 }  // namespace
 
 void Transformer::Finish(const fusenorm_model_options& options, Pool* pool) {
-  if (options.no_fuse == 0) FuseAddAndNorm(graph);
+  if (options.no_fuse == 0) Fuse(graph);
   graph_text = graph.Text();
   weights.Fill(pool);
 }

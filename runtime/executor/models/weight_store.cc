@@ -4,11 +4,10 @@
 #include <atomic>
 #include <exception>
 #include <memory>
-#include <type_traits>
 #include <utility>
 
 #include "runtime/parallel/shard.h"
-#include "simd/base/elements.h"
+#include "simd/base/types.h"
 #include "simd/matmul/matmul.h"
 
 namespace fusenorm {
@@ -17,13 +16,8 @@ namespace {
 // Rows are read in row groups that stay in L2 until they are packed.
 constexpr size_t kRowGroupBytes = 256 << 10;
 
-template <class To, class From>
-To Convert(From value) {
-  if constexpr (std::is_same_v<To, From>) {
-    return value;
-  } else {
-    return ToFloat(value);
-  }
+size_t BytesOf(const Linear& matrix) {
+  return RoundUp(matrix.kernel->packed_bytes(matrix), kCacheLineBytes);
 }
 
 size_t StoredRows(const MatrixSource& source) {
@@ -35,82 +29,47 @@ size_t StoredCols(const MatrixSource& source) {
 
 }  // namespace
 
-size_t PackedMatrix::ColumnStart(size_t column) const {
-  const size_t within = column % panel_cols;
-  const size_t in_pair = within % (2 * paired_lanes);
-  const size_t slot = within - in_pair + in_pair % paired_lanes * 2 + in_pair / paired_lanes;
-  return (column - within) * inputs + slot;
-}
-
-size_t PackedMatrix::Bytes() const { return panels * panel_cols * inputs * ElementBytes(type); }
-
-size_t WeightStore::Part::Column(size_t output) const {
-  if (!matrix->gated) return first_column + output;
-  const size_t half = matrix->panel_cols / 2;
-  return output / half * matrix->panel_cols + first_column + output % half;
-}
-
-void WeightStore::Part::Pack(size_t first_row, size_t rows) const {
+void WeightStore::Part::Pack(size_t first, size_t count) const {
   const size_t cols = StoredCols(source);
-  const size_t step = matrix->panel_cols;
-  const auto pack = [&]<class From, class To>(const From* from, To* to) {
-    if (source.transposed) {
-      for (size_t c = 0; c < cols; ++c) {
-        To* column = to + matrix->ColumnStart(Column(c)) + first_row * step;
-        for (size_t r = 0; r < rows; ++r) column[r * step] = Convert<To>(from[r * cols + c]);
-      }
-      return;
-    }
-    for (size_t r = 0; r < rows; ++r) {
-      To* column = to + matrix->ColumnStart(Column(first_row + r));
-      for (size_t c = 0; c < cols; ++c) column[c * step] = Convert<To>(from[r * cols + c]);
-    }
-  };
-  VisitFloat(source.type, [&]<class T>(T) {
-    const auto stored = std::make_unique_for_overwrite<T[]>(rows * cols);
-    source.read(first_row, rows, stored.get());
-    if (matrix->type == source.type) return pack(stored.get(), reinterpret_cast<T*>(matrix->data));
-    pack(stored.get(), reinterpret_cast<float*>(matrix->data));
-  });
+  const auto stored =
+      std::make_unique_for_overwrite<std::byte[]>(count * cols * ElementBytes(source.type));
+  source.read(first, count, stored.get());
+  matrix->kernel->pack(*matrix, source.transposed
+                                    ? simd::MatrixPart{stored.get(), source.type, first_row, cols,
+                                                       1, first, count, cols}
+                                    : simd::MatrixPart{stored.get(), source.type, first_row + first,
+                                                       count, cols, 0, cols, 1});
 }
 
-const PackedMatrix* WeightStore::Declare(Packing packing, std::vector<MatrixSource> sources) {
-  PackedMatrix& matrix = matrices_.emplace_back();
-  matrix.inputs = sources[0].inputs;
-  matrix.type = sources[0].type;
-  matrix.gated = packing == Packing::kGated;
-  size_t columns = 0;
-  for (const MatrixSource& source : sources) {
-    columns += source.outputs;
-    if (source.type != matrix.type) matrix.type = FUSENORM_F32;
-  }
-  matrix.outputs = matrix.gated ? columns / 2 : columns;
-  if (packing != Packing::kRows) {
-    const simd::MatmulKernels& kernels = simd::ActiveMatmulKernels();
-    matrix.panel_cols = kernels.panel_cols;
-    if (matrix.type == FUSENORM_BF16) matrix.paired_lanes = kernels.lanes;
-  }
-  matrix.panels = RoundUp(columns, matrix.panel_cols) / matrix.panel_cols;
-
-  size_t first_column = 0;
+const Linear* WeightStore::Declare(Packing packing, std::vector<MatrixSource> sources) {
+  Linear& matrix = matrices_.emplace_back();
+  fusenorm_type type = sources[0].type;
+  size_t rows = 0;
   for (MatrixSource& source : sources) {
-    const Part& part = parts_.emplace_back(Part{std::move(source), &matrix, first_column});
-    first_column += matrix.gated ? matrix.panel_cols / 2 : part.source.outputs;
-    const std::vector<float>& bias = part.source.bias;
-    if (!bias.empty()) matrix.bias.resize(matrix.panels * matrix.panel_cols);
-    for (size_t i = 0; i < bias.size(); ++i) matrix.bias[part.Column(i)] = bias[i];
+    if (source.type != type) type = FUSENORM_F32;
+    if (!source.bias.empty()) {
+      matrix.bias.resize(rows);
+      matrix.bias.insert(matrix.bias.end(), source.bias.begin(), source.bias.end());
+    }
+    matrix.inputs = source.inputs;
+    rows += parts_.emplace_back(Part{std::move(source), &matrix, rows}).source.outputs;
   }
+  if (!matrix.bias.empty()) matrix.bias.resize(rows);
+  matrix.gated = packing == Packing::kGated;
+  matrix.outputs = matrix.gated ? rows / 2 : rows;
+  const simd::MatmulKernels& kernels = simd::ActiveMatmulKernels();
+  matrix.kernel = &(packing == Packing::kRows ? kernels.table(type) : kernels.product(type));
   return &matrix;
 }
 
 void WeightStore::Fill(Pool* pool) {
   size_t bytes = 0;
-  for (const PackedMatrix& matrix : matrices_) bytes += RoundUp(matrix.Bytes(), kCacheLineBytes);
+  for (const Linear& matrix : matrices_) bytes += BytesOf(matrix);
   pages_ = Pages(bytes, Pages::kHuge, "the weights");
   std::byte* next = pages_.data();
-  for (PackedMatrix& matrix : matrices_) {
+  for (Linear& matrix : matrices_) {
     matrix.data = next;
-    next += RoundUp(matrix.Bytes(), kCacheLineBytes);
+    next += BytesOf(matrix);
   }
 
   struct RowGroup {
@@ -121,7 +80,7 @@ void WeightStore::Fill(Pool* pool) {
   std::vector<RowGroup> row_groups;
   for (const Part& part : parts_) {
     const size_t row_bytes = StoredCols(part.source) * ElementBytes(part.source.type);
-    const size_t each = RoundUp(kRowGroupBytes / row_bytes + 1, part.matrix->panel_cols);
+    const size_t each = RoundUp(kRowGroupBytes / row_bytes + 1, part.matrix->kernel->panel_rows);
     const size_t rows = StoredRows(part.source);
     for (size_t row = 0; row < rows; row += each) {
       row_groups.push_back({&part, row, std::min(each, rows - row)});

@@ -11,8 +11,8 @@
 #include <functional>
 #include <vector>
 
-#include "fusenorm/fusenorm.h"
 #include "runtime/executor/graph/pages.h"
+#include "runtime/executor/nodes/matmul.h"
 #include "runtime/parallel/pool.h"
 
 namespace fusenorm {
@@ -34,27 +34,11 @@ enum class Packing {
   kRows,     // For look-up alone: each output's weights are contiguous.
 };
 
-// Panels of [inputs, panel_cols], as simd::MatmulCall describes them.
-struct PackedMatrix {
-  size_t outputs = 0;
-  size_t inputs = 0;
-  fusenorm_type type = FUSENORM_F32;  // The sources', or float32 if theirs differ.
-  bool gated = false;
-  size_t panels = 0;
-  size_t panel_cols = 1;
-  size_t paired_lanes = 1;  // The width of the vectors whose columns alternate.
-  std::vector<float> bias;  // [panels, panel_cols], or empty.
-  std::byte* data = nullptr;
-
-  // The element where a column starts. Its weights follow each other panel_cols apart.
-  size_t ColumnStart(size_t column) const;
-  size_t Bytes() const;
-};
-
 class WeightStore {
  public:
-  // The result lives as long as the store, and has data after Fill.
-  const PackedMatrix* Declare(Packing packing, std::vector<MatrixSource> sources);
+  // The matrix has its sources' type, or float32 if theirs differ. It lives as long as the store,
+  // and has data after Fill.
+  const Linear* Declare(Packing packing, std::vector<MatrixSource> sources);
   // Reads and packs every matrix, and drops the sources.
   void Fill(Pool* pool);
 
@@ -63,14 +47,14 @@ class WeightStore {
  private:
   struct Part {
     MatrixSource source;
-    const PackedMatrix* matrix;
-    size_t first_column;
+    const Linear* matrix;
+    size_t first_row;  // Of the matrix.
 
-    size_t Column(size_t output) const;
-    void Pack(size_t first_row, size_t rows) const;
+    // Reads and packs `count` stored rows, from `first` on.
+    void Pack(size_t first, size_t count) const;
   };
 
-  std::deque<PackedMatrix> matrices_;
+  std::deque<Linear> matrices_;
   std::vector<Part> parts_;
   Pages pages_;
 };

@@ -4,7 +4,7 @@
 #define FUSENORM_RUNTIME_EXECUTOR_NODES_ATTENTION_H_
 
 #include "runtime/executor/nodes/op.h"
-#include "simd/attention/attention.h"
+#include "runtime/ops/attention.h"
 
 namespace fusenorm {
 
@@ -15,16 +15,37 @@ class AttentionOp final : public Op {
   explicit AttentionOp(const AttentionShape& shape) : shape_(shape) {}
 
   const char* name() const override { return "attention"; }
-  std::string Details() const override;
-  std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const override;
-  size_t ScratchFloats(size_t context) const override;
-  size_t CacheFloats(size_t context) const override;
   bool MixesTokens() const override { return true; }
-  void Run(const OpCall& call) const override;
+
+  std::string Details() const override {
+    return "heads=" + std::to_string(shape_.heads) +
+           " kv_heads=" + std::to_string(shape_.kv_heads) + (shape_.causal ? " causal" : "") +
+           (shape_.window != 0 ? " window=" + std::to_string(shape_.window) : "") +
+           (shape_.soft_cap != 0 ? " soft_cap" : "");
+  }
+
+  std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const override {
+    const ValueType queries = ValueType::Floats(shape_.heads * shape_.head_dim);
+    const ValueType keys = ValueType::Floats(shape_.kv_heads * shape_.head_dim);
+    RequireInputs(inputs, {queries, keys, keys});
+    return {queries};
+  }
+
+  size_t ScratchBytes(size_t context) const override {
+    return shape_.causal ? 0 : KeysAndValuesBytes(shape_, context);
+  }
+  size_t CacheBytes(size_t context) const override {
+    return shape_.causal ? KeysAndValuesBytes(shape_, context) : 0;
+  }
+
+  void Run(const OpCall& call) const override {
+    RunAttention(
+        {shape_, call.inputs[0], call.inputs[1], call.inputs[2], call.outputs[0], call.lengths,
+         call.position, call.context, shape_.causal ? call.cache : call.scratch},
+        call.pool);
+  }
 
  private:
-  size_t HeadFloats(size_t context) const;
-
   AttentionShape shape_;
 };
 

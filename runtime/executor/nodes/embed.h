@@ -5,24 +5,31 @@
 
 #include <utility>
 
-#include "runtime/executor/models/weight_store.h"
 #include "runtime/executor/nodes/op.h"
+#include "runtime/ops/matmul.h"
 
 namespace fusenorm {
 
 // A table may be packed for a product, so that a tied head holds its weights once.
 class EmbedOp final : public Op {
  public:
-  explicit EmbedOp(std::vector<const PackedMatrix*> tables, float scale = 1)
+  explicit EmbedOp(std::vector<const simd::PackedMatrix*> tables, float scale = 1)
       : tables_(std::move(tables)), scale_(scale) {}
 
   const char* name() const override { return "embed"; }
-  std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const override;
+
+  std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const override {
+    RequireInputs(inputs, std::vector(tables_.size(), ValueType::Index()));
+    return {ValueType::Floats(tables_[0]->inputs)};
+  }
+
   // The caller has checked that the indices are within their tables.
-  void Run(const OpCall& call) const override;
+  void Run(const OpCall& call) const override {
+    RunLookUp(tables_, call.inputs, scale_, call.tokens, call.outputs[0], call.pool);
+  }
 
  private:
-  std::vector<const PackedMatrix*> tables_;
+  std::vector<const simd::PackedMatrix*> tables_;
   float scale_;
 };
 

@@ -9,30 +9,23 @@
 #include <string>
 #include <vector>
 
+#include "runtime/ops/tensor.h"
 #include "runtime/parallel/pool.h"
 #include "simd/base/failure.h"
+#include "simd/base/types.h"
 
 namespace fusenorm {
 
-// Every value has one row a token, and elements of four bytes.
+// Every value has one row a token.
 struct ValueType {
-  enum Element { kFloat, kIndex };
-  Element element;
+  fusenorm_type type;
   size_t cols;
 
-  static ValueType Floats(size_t cols) { return {kFloat, cols}; }
-  static ValueType Index() { return {kIndex, 1}; }
+  static ValueType Floats(size_t cols) { return {FUSENORM_F32, cols}; }
+  static ValueType Index() { return {kIndexType, 1}; }
+
+  const TypeInfo& info() const { return type == kIndexType ? kInfoOf<int32_t> : InfoOf(type); }
   bool operator==(const ValueType&) const = default;
-};
-
-// A value's rows during a step.
-struct Tensor {
-  void* data;
-  size_t cols;
-  size_t stride;  // In elements.
-
-  float* Row(size_t token) const { return static_cast<float*>(data) + token * stride; }
-  int32_t& Index(size_t token) const { return static_cast<int32_t*>(data)[token * stride]; }
 };
 
 struct OpCall {
@@ -42,8 +35,8 @@ struct OpCall {
   std::span<const size_t> lengths;  // Of the sequences that the tokens belong to.
   size_t position;                  // Of each sequence's first token here.
   size_t context;                   // What the session was planned for.
-  float* scratch;
-  float* cache;
+  std::byte* scratch;
+  std::byte* cache;
   Pool* pool;
 };
 
@@ -60,8 +53,8 @@ class Op {
   virtual std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const = 0;
 
   // Memory for sequences of up to `context` tokens: for one call, and kept between calls.
-  virtual size_t ScratchFloats(size_t /*context*/) const { return 0; }
-  virtual size_t CacheFloats(size_t /*context*/) const { return 0; }
+  virtual size_t ScratchBytes(size_t /*context*/) const { return 0; }
+  virtual size_t CacheBytes(size_t /*context*/) const { return 0; }
   // If not, a row of output depends on that row of the inputs alone.
   virtual bool MixesTokens() const { return false; }
   // Whether a profile counts it towards the norms' share.

@@ -9,7 +9,7 @@
 #include <algorithm>
 
 #include "simd/norm/direct/row_loops-inl.h"
-#include "simd/norm/paths.h"
+#include "simd/norm/paths-inl.h"
 
 FUSENORM_BEGIN_TARGET
 

@@ -5,7 +5,7 @@
 #define FUSENORM_SIMD_NORM_DIRECT_PLAN_INL_H_
 
 #include "simd/dispatch/per_target.h"
-#include "simd/norm/paths.h"
+#include "simd/norm/paths-inl.h"
 
 #if FUSENORM_SCALAR
 

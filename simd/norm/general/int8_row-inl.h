@@ -4,13 +4,13 @@
 #define FUSENORM_SIMD_NORM_GENERAL_INT8_ROW_INL_H_
 
 #include "simd/norm/general/inner_loops-inl.h"
-#include "simd/norm/paths.h"
+#include "simd/norm/paths-inl.h"
 #include "simd/quant/codes-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
 // Quantizing leaves the memory system idle, so it fetches the same columns of the next row.
-HWY_INLINE Upcoming NextRowOfX(const NormCall& call, size_t row, size_t column) {
+HWY_INLINE Lookahead NextRowOfX(const NormCall& call, size_t row, size_t column) {
   return {reinterpret_cast<uintptr_t>(InputElements(call.x, row).At(column)) + call.x.stride,
           kChunk * ElementBytes(call.x.type)};
 }
@@ -23,9 +23,9 @@ HWY_NOINLINE bool Int8Row(const NormCall& call, size_t row, const float* s, cons
   const PlainY<kCentred, W> y_at(call, 0, s, scale);
   const size_t count = call.cols;
   int8_t* codes = RowOf<int8_t>(call.y, row);
-  Upcoming upcoming = NextRowOfX(call, row, 0);
+  Lookahead ahead = NextRowOfX(call, row, 0);
   const auto store = [&](const Chunk& y, const QuickDivision& divide, size_t i) FUSENORM_LAMBDA {
-    FetchOneStep(upcoming);
+    FetchOneStep(ahead);
     StoreCodes(MakeChunk([&](size_t k) FUSENORM_LAMBDA { return divide(y.v[k]); }), codes + i);
   };
 

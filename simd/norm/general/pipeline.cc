@@ -7,7 +7,7 @@
 
 #include "simd/norm/general/inner_loops-inl.h"
 #include "simd/norm/general/int8_row-inl.h"
-#include "simd/norm/paths.h"
+#include "simd/norm/paths-inl.h"
 #include "simd/quant/quantize.h"
 
 FUSENORM_BEGIN_TARGET
@@ -45,15 +45,10 @@ class Quantizer {
 
  private:
   void Flush() {
-    const Upcoming next = NextRowOfX(call_, row_, flushed_);
-    if (call_.y.type == FUSENORM_Q8_0) {
-      auto* quant_blocks =
-          RowOf<QuantBlockQ8_0>(call_.y, row_) + flushed_ / QuantBlockQ8_0::kValues;
-      QuantizeQ8_0(values_, held_, quant_blocks, next);
-    } else if (call_.y.type == FUSENORM_Q8_K) {
-      auto* quant_blocks =
-          RowOf<QuantBlockQ8_K>(call_.y, row_) + flushed_ / QuantBlockQ8_K::kValues;
-      QuantizeQ8_K(values_, held_, quant_blocks, next);
+    const Lookahead next = NextRowOfX(call_, row_, flushed_);
+    if (QuantizeFunction* quantize = QuantizerOf(call_.y.type)) {
+      quantize(values_, held_, RowOf<char>(call_.y, row_) + InfoOf(call_.y.type).BytesOf(flushed_),
+               next);
     } else {
       const float scale = per_token_ ? largest_ / 127 : call_.y_fixed_scale;
       if (per_token_) call_.y_scales[row_] = scale;
@@ -110,10 +105,9 @@ class Pipeline {
     return moments;
   }
 
-  static Moments Import(const fusenorm_moments& given) {
-    const auto count = static_cast<double>(given.count);
-    if constexpr (kCentred) return {count, given.mean, 0, given.m2};
-    return {count, 0, 0, given.m2 + count * given.mean * given.mean};
+  Moments Given(size_t index) const {
+    const Moments given = Import(call_.moments[index]);
+    return kCentred ? given : Uncentred(given);
   }
 
   void WriteRow(size_t row, bool last) {
@@ -123,7 +117,7 @@ class Pipeline {
     for (size_t group = 0; group < call_.groups; ++group) {
       const size_t index = row * call_.groups + group;
       const Moments moments = call_.moments != nullptr
-                                  ? Import(call_.moments[index])
+                                  ? Given(index)
                                   : Measure(row, group, last && composed_once, call_.eps);
       double factor = InverseStd(moments.m2 * (1 / moments.count), call_.eps);
       ReportStatistics(call_, index, moments, factor);

@@ -1,11 +1,14 @@
 // GroupNorm, InstanceNorm and BatchNorm, against the float64 reference.
 
+#include "runtime/ops/channel_norm.h"
+
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
 
 #include "fusenorm/fusenorm.hpp"
+#include "runtime/ops/channel_checks.h"
 #include "tests/simd/norm/golden_hashes.h"
 #include "tests/support/channel_problem.h"
 #include "tests/support/float_modes.h"
@@ -41,6 +44,32 @@ TEST(ChannelNorm, ResultsMeetTheContractWithTheCommittedBits) {
     ASSERT_TRUE(Solve(problem, {.at_start = true, .y = Replaces::kX}) == outputs) << i;
   }
   ExpectGolden(kChannelHash, hash);
+}
+
+// Calls that outgrow the cache take other stores, which are reached here by telling the kernel so.
+TEST(ChannelNorm, StreamingLeavesTheBits) {
+  Seeded random(5);
+  size_t aligned = 0;
+  const auto streaming = [&](const fusenorm_channel_args& args) {
+    simd::ChannelCall call{args};
+    EXPECT_TRUE(ResolveChannelCall(call));
+    call.stream = true;
+    aligned += reinterpret_cast<uintptr_t>(args.y.data) % 64 == 0;
+    RunResolvedChannelNorm(call, nullptr);
+    return FUSENORM_OK;
+  };
+  for (int i = 0; i < 100; ++i) {
+    const ChannelProblem problem = RandomChannelProblem(random);
+    ASSERT_TRUE(Solve(problem, {.at_start = i % 4 != 0}, streaming) == Solve(problem)) << i;
+  }
+  EXPECT_GE(aligned, 75u);  // Only those can stream.
+
+  // Enough pieces to be written in several parts, from the end.
+  for (const fusenorm_layout layout : kLayouts) {
+    ChannelProblem problem = Shaped(FUSENORM_GROUP_NORM, layout, 1, 16, 11'000, 1);
+    problem.x = Noise(random, FUSENORM_F32, problem.size(), 3);
+    EXPECT_EQ(Violation(problem, Solve(problem, {.at_start = true}, streaming)), "");
+  }
 }
 
 TEST(ChannelNorm, LargeMeanKeepsItsSpreadInBothLayouts) {

@@ -36,7 +36,7 @@ void BuildGpt2(const io::Config& config, TensorReader& tensors, Transformer& mod
   };
   const Vocabulary vocabulary = tensors.DeclareVocabulary(
       model.weights, "wte", model.vocabulary, width, config.Bool("tie_word_embeddings", true));
-  const PackedMatrix* positions =
+  const Linear* positions =
       model.weights.Declare(Packing::kRows, {tensors.Matrix("wpe", model.max_positions, width)});
 
   Graph& g = model.graph;

@@ -17,7 +17,7 @@ class GraphTest : public testing::Test {
   // The nodes after fusion, without the line of the input.
   std::string Fused(Value output) {
     g.output = output;
-    FuseAddAndNorm(g);
+    Fuse(g);
     return g.Text().substr(g.Text().find('\n') + 1);
   }
 

@@ -24,13 +24,13 @@ struct Sequence {
   // In steps of `step` tokens. The memory starts as NaN, as a used session's may.
   std::vector<float> Run(size_t step, Pool* pool = nullptr) {
     const AttentionOp op(shape);
-    std::vector<float> scratch(op.ScratchFloats(tokens), NAN);
-    std::vector<float> cache(op.CacheFloats(tokens), NAN);
+    std::vector<std::byte> scratch(op.ScratchBytes(tokens), std::byte{0xFF});
+    std::vector<std::byte> cache(op.CacheBytes(tokens), std::byte{0xFF});
     std::vector<float> y(q.size(), NAN);
     for (size_t first = 0; first < tokens; first += step) {
       const auto rows = [&](std::vector<float>& all) {
         const size_t cols = all.size() / tokens;
-        return Tensor{&all[first * cols], cols, cols};
+        return Tensor{&all[first * cols], FUSENORM_F32, cols, cols * sizeof(float)};
       };
       const size_t count = std::min(step, tokens - first);
       const Tensor inputs[] = {rows(q), rows(k), rows(v)};
@@ -62,7 +62,7 @@ TEST(Attention, MatchesFloat64AtAnyShape) {
   }
 }
 
-TEST(Attention, MatchesFloat64OverSeveralBlocksOfKeys) {
+TEST(Attention, MatchesFloat64OverSeveralKeyBlocks) {
   const AttentionShape shapes[] = {
       {1, 1, 5, false}, {2, 1, 3, true}, {1, 1, 4, true, 130}, {1, 1, 4, true, 3, 1, 2}};
   for (const AttentionShape& shape : shapes) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "runtime/executor/models/weight_store.h"
 #include "runtime/executor/nodes/embed.h"
 #include "simd/base/elements.h"
 #include "tests/runtime/executor/models/transformer_reference.h"
@@ -38,8 +39,9 @@ std::vector<float> RunOp(const Op& op, std::vector<T> x, size_t inputs, size_t o
   constexpr float kUntouched = -777;
   const size_t rows = x.size() / inputs;
   std::vector<float> padded(rows * (outputs + 1), kUntouched);
-  const Tensor in{x.data(), inputs, inputs};
-  const Tensor out{padded.data(), outputs, outputs + 1};
+  const Tensor in{x.data(), std::is_same_v<T, float> ? FUSENORM_F32 : kIndexType, inputs,
+                  inputs * sizeof(T)};
+  const Tensor out{padded.data(), FUSENORM_F32, outputs, (outputs + 1) * sizeof(float)};
   op.Run({{&in, 1}, {&out, 1}, rows, {&rows, 1}, 0, rows, nullptr, nullptr, pool});
   std::vector<float> y;
   for (size_t r = 0; r < rows; ++r) {
@@ -53,7 +55,7 @@ std::vector<float> Multiply(Packing packing, const std::vector<MatrixSource>& so
                             const std::vector<float>& x, Activation activation = Activation::kNone,
                             Pool* pool = nullptr) {
   WeightStore store;
-  const PackedMatrix* matrix = store.Declare(packing, sources);
+  const Linear* matrix = store.Declare(packing, sources);
   store.Fill(pool);
   return RunOp(MatmulOp(matrix, activation, /*cap=*/50), x, matrix->inputs, matrix->outputs, pool);
 }
@@ -73,7 +75,7 @@ TEST(Matmul, MatchesFloat64AtAnyShapeTypeAndLayout) {
   }
 }
 
-TEST(Matmul, MatchesFloat64AcrossCacheBlocksAndReadBatches) {
+TEST(Matmul, MatchesFloat64AcrossL2BlocksAndRowGroups) {
   std::mt19937 random(2);
   constexpr size_t kInputs = 1100;
   const Layer layer = RandomLinear(random, 75, kInputs, FUSENORM_F32, /*bias=*/true);

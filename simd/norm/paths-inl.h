@@ -1,7 +1,7 @@
 // The two ways to run rows of a NormCall on one target. They give the same bits.
 
-#ifndef FUSENORM_SIMD_NORM_PATHS_H_
-#define FUSENORM_SIMD_NORM_PATHS_H_
+#ifndef FUSENORM_SIMD_NORM_PATHS_INL_H_
+#define FUSENORM_SIMD_NORM_PATHS_INL_H_
 
 #include <cstddef>
 
@@ -38,4 +38,4 @@ inline void ReportStatistics(const NormCall& call, size_t index, const Moments& 
 
 }  // namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE
 
-#endif  // FUSENORM_SIMD_NORM_PATHS_H_
+#endif  // FUSENORM_SIMD_NORM_PATHS_INL_H_

@@ -1,10 +1,11 @@
-// The matrix product: tiles over L2 blocks for many rows, and plain streaming for one.
-
-#include "simd/matmul/matmul.h"
+// The product with float weights: tiles over L2 blocks for many rows, and plain streaming for one.
 
 #include <algorithm>
 
+#include "simd/matmul/float_layout-inl.h"
+#include "simd/matmul/matmul.h"
 #include "simd/vec/activation-inl.h"
+#include "simd/vec/partial-inl.h"
 #include "simd/vec/tile-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -22,15 +23,17 @@ constexpr size_t kStreamAheadBytes = 512;
 // Turns one panel's sums, [count, kPanelCols], into outputs from `row` on.
 template <Activation kActivation>
 void Finish(const MatmulCall& call, const float* sums, size_t row, size_t count, size_t panel) {
-  const size_t width = call.gated ? kPanelCols / 2 : kPanelCols;
-  const size_t cols = std::min(width, call.cols - panel * width);
-  const size_t stride = call.y_stride;
-  const bool gated = call.gated;
+  const bool gated = call.weights->gated;
+  const size_t outputs = call.weights->outputs;
+  const size_t width = gated ? kPanelCols / 2 : kPanelCols;
+  const size_t cols = std::min(width, outputs - panel * width);
+  const size_t stride = call.y_stride / sizeof(float);
   const float cap = call.cap;
-  const float* bias = call.bias == nullptr ? nullptr : call.bias + panel * kPanelCols;
+  const float* bias = call.bias == nullptr ? nullptr : call.bias + panel * width;
   for (size_t c = 0; c < cols; c += kLanes) {
-    const Floats shift = bias == nullptr ? hn::Zero(df) : hn::LoadU(df, bias + c);
-    const Floats up_shift = bias != nullptr && gated ? hn::LoadU(df, bias + width + c) : shift;
+    const Floats shift = bias == nullptr ? hn::Zero(df) : LoadUpTo(bias + c, cols - c);
+    const Floats up_shift =
+        bias != nullptr && gated ? LoadUpTo(bias + outputs + c, cols - c) : shift;
     float* y = call.y + row * stride + panel * width + c;
     for (size_t r = 0; r < count; ++r) {
       const float* sum = sums + r * kPanelCols + c;
@@ -47,6 +50,10 @@ constexpr Finisher kFinishers[] = {Finish<Activation::kGelu>,      Finish<Activa
                                    Finish<Activation::kRelu>,      Finish<Activation::kSoftCap>,
                                    Finish<Activation::kNone>};
 
+HWY_INLINE const float* RowOfX(const MatmulCall& call, size_t row) {
+  return reinterpret_cast<const float*>(static_cast<const char*>(call.x) + row * call.x_stride);
+}
+
 // One row times kCount panels that are `apart` elements from each other.
 template <size_t kCount, class T>
 HWY_NOINLINE void Stream(const float* x, const T* panels, size_t apart, size_t depth, float* sums) {
@@ -58,7 +65,7 @@ HWY_NOINLINE void Stream(const float* x, const T* panels, size_t apart, size_t d
     FUSENORM_UNROLL
     for (size_t s = 0; s < kCount; ++s) {
       const T* from = panels + s * apart;
-      if (sizeof(T) == 2) Fetch(reinterpret_cast<uintptr_t>(from) + kStreamAheadBytes);
+      if (sizeof(T) == 2) Prefetch(reinterpret_cast<uintptr_t>(from) + kStreamAheadBytes);
       Floats w[kPanelVectors];
       WidenPanelRow(from, w);
       FUSENORM_UNROLL
@@ -77,23 +84,26 @@ void MultiplyOneRow(const MatmulCall& call, const T* weights, size_t first, size
   constexpr decltype(&Stream<1, T>) kByCount[kStreams] = {Stream<1, T>, Stream<2, T>, Stream<3, T>,
                                                           Stream<4, T>};
   const Finisher finish = kFinishers[static_cast<size_t>(call.activation)];
-  const size_t panel_size = call.depth * kPanelCols;
+  const size_t depth = call.weights->inputs;
+  const size_t panel_size = depth * kPanelCols;
   const size_t run = hwy::DivCeil(end - first, kStreams);
   HWY_ALIGN float sums[kStreams * kPanelCols];
   for (size_t panel = first; panel < first + run; ++panel) {
     const size_t count = hwy::DivCeil(end - panel, run);
-    kByCount[count - 1](call.x, weights + panel * panel_size, run * panel_size, call.depth, sums);
+    kByCount[count - 1](RowOfX(call, 0), weights + panel * panel_size, run * panel_size, depth,
+                        sums);
     for (size_t s = 0; s < count; ++s) finish(call, sums + s * kPanelCols, 0, 1, panel + s * run);
   }
 }
 
 template <class T>
-void MultiplyAs(const MatmulCall& call, size_t first, size_t end) {
-  const T* weights = static_cast<const T*>(call.weights);
+void Multiply(const MatmulCall& call, size_t first, size_t end) {
+  const T* weights = reinterpret_cast<const T*>(call.weights->data);
   if (call.rows == 1) return MultiplyOneRow(call, weights, first, end);
 
   const Finisher finish = kFinishers[static_cast<size_t>(call.activation)];
-  const size_t panel_size = call.depth * kPanelCols;
+  const size_t depth = call.weights->inputs;
+  const size_t panel_size = depth * kPanelCols;
   const size_t l2_block = std::max<size_t>(1, kL2BlockBytes / (panel_size * sizeof(T)));
   const size_t tiles = (call.rows + kTileRows - 1) / kTileRows;
   HWY_ALIGN float sums[kTileRows * kPanelCols];
@@ -105,25 +115,33 @@ void MultiplyAs(const MatmulCall& call, size_t first, size_t end) {
     for (size_t row = 0; row < call.rows; row += kTileRows) {
       const size_t count = std::min(kTileRows, call.rows - row);
       const float* rows[kTileRows];
-      for (size_t r = 0; r < count; ++r) rows[r] = call.x + (row + r) * call.x_stride;
+      for (size_t r = 0; r < count; ++r) rows[r] = RowOfX(call, row + r);
       for (size_t panel = begin; panel < stop; ++panel) {
-        MultiplyTile(count, rows, weights + panel * panel_size, call.depth, ahead, sums,
-                     kPanelCols);
-        ahead.address += ahead.step * call.depth;
+        MultiplyTile(count, rows, weights + panel * panel_size, depth, ahead, sums, kPanelCols);
+        ahead.address += ahead.step * depth;
         finish(call, sums, row, count, panel);
       }
     }
   }
 }
 
-void Multiply(const MatmulCall& call, size_t first_panel, size_t end_panel) {
-  if (call.type == FUSENORM_F32) return MultiplyAs<float>(call, first_panel, end_panel);
-  if (call.type == FUSENORM_BF16) return MultiplyAs<Bf16>(call, first_panel, end_panel);
-  MultiplyAs<F16>(call, first_panel, end_panel);
+template <size_t kCols>
+const ProductKernel& KernelFor(fusenorm_type type) {
+  return VisitFloat(type, [type]<class T>(T) -> const ProductKernel& {
+    using Layout = FloatLayout<T, kCols>;
+    static const ProductKernel kKernel = {.weight_type = type,
+                                          .input_type = FUSENORM_F32,
+                                          .panel_rows = kCols,
+                                          .packed_bytes = Layout::PackedBytes,
+                                          .pack = Layout::Pack,
+                                          .read_row = Layout::ReadRow,
+                                          .multiply = kCols == 1 ? nullptr : &Multiply<T>};
+    return kKernel;
+  });
 }
 
 }  // namespace
 
-const MatmulKernels kMatmulKernels = {kLanes, kPanelCols, Multiply};
+const MatmulKernels kMatmulKernels = {.product = KernelFor<kPanelCols>, .table = KernelFor<1>};
 
 FUSENORM_END_TARGET

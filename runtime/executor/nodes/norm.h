@@ -1,0 +1,79 @@
+// A norm, alone or fused with the add before it.
+
+#ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_NORM_H_
+#define FUSENORM_RUNTIME_EXECUTOR_NODES_NORM_H_
+
+#include <utility>
+
+#include "runtime/executor/nodes/op.h"
+#include "runtime/ops/norm.h"
+
+namespace fusenorm {
+
+struct NormWeights {
+  NormWeights() = default;
+  NormWeights(fusenorm_kind kind, float eps, size_t cols, float weight_offset = 0)
+      : kind(kind), eps(eps), cols(cols), weight_offset(weight_offset) {}
+
+  fusenorm_kind kind = FUSENORM_LAYER_NORM;
+  float eps = 0;
+  size_t cols = 0;  // Of one group, which all groups of a row share the weights of.
+  float weight_offset = 0;
+  std::vector<float> weight;  // [cols], or empty.
+  std::vector<float> bias;    // [cols], or empty.
+};
+
+class NormOp final : public Op {
+ public:
+  enum Form {
+    kAlone,          // x to y.
+    kAfterAdd,       // a and b to the norm of their sum.
+    kAfterAddKeeps,  // The same, with the sum as a second output.
+  };
+
+  explicit NormOp(NormWeights weights, size_t groups = 1, Form form = kAlone)
+      : weights_(std::move(weights)), groups_(groups), form_(form) {}
+
+  Form form() const { return form_; }
+  NormOp WithForm(Form form) const { return NormOp(weights_, groups_, form); }
+
+  const char* name() const override { return form_ == kAlone ? "norm" : "add_norm"; }
+  bool IsNorm() const override { return true; }
+
+  std::string Details() const override {
+    return std::string(weights_.kind == FUSENORM_RMS_NORM ? "rms" : "layer") +
+           (groups_ > 1 ? " groups=" + std::to_string(groups_) : "") +
+           (weights_.weight_offset != 0 ? " weight_offset" : "");
+  }
+
+  std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const override {
+    const ValueType row = ValueType::Floats(groups_ * weights_.cols);
+    RequireInputs(inputs, std::vector(form_ == kAlone ? 1 : 2, row));
+    std::vector outputs(form_ == kAfterAddKeeps ? 2 : 1, row);
+    return outputs;
+  }
+
+  void Run(const OpCall& call) const override {
+    fusenorm_args args =
+        fusenorm_args_init(weights_.kind, call.tokens, groups_ * weights_.cols, weights_.eps);
+    args.groups = groups_;
+    args.weight_cols = weights_.cols;
+    if (!weights_.weight.empty()) args.weight.data = weights_.weight.data();
+    if (!weights_.bias.empty()) args.bias.data = weights_.bias.data();
+    args.weight_offset = weights_.weight_offset;
+    args.x = call.inputs.back().input();
+    if (form_ != kAlone) args.residual = call.inputs[0].input();
+    args.y = call.outputs[0].output();
+    if (form_ == kAfterAddKeeps) args.sum = call.outputs[1].output();
+    RunNorm(args, call.pool);
+  }
+
+ private:
+  NormWeights weights_;
+  size_t groups_;
+  Form form_;
+};
+
+}  // namespace fusenorm
+
+#endif  // FUSENORM_RUNTIME_EXECUTOR_NODES_NORM_H_

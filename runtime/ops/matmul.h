@@ -1,0 +1,22 @@
+// The matrix product and table look-up, sharded. The caller has checked the arguments.
+
+#ifndef FUSENORM_RUNTIME_OPS_MATMUL_H_
+#define FUSENORM_RUNTIME_OPS_MATMUL_H_
+
+#include <span>
+
+#include "runtime/ops/tensor.h"
+#include "runtime/parallel/pool.h"
+#include "simd/matmul/matmul.h"
+
+namespace fusenorm {
+
+void RunMatmul(const simd::MatmulCall& call, Pool* pool);
+
+// Each token's y is `scale` times the sum of one row of each table, which that table's index names.
+void RunLookUp(std::span<const simd::PackedMatrix* const> tables, std::span<const Tensor> indices,
+               float scale, size_t tokens, const Tensor& y, Pool* pool);
+
+}  // namespace fusenorm
+
+#endif  // FUSENORM_RUNTIME_OPS_MATMUL_H_

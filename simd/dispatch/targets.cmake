@@ -1,0 +1,55 @@
+# The one list of SIMD targets, and the function by which a kernel family takes its own from it.
+# C++ reads both from simd/dispatch/target_list.h, which is written from here.
+
+# fusenorm_target(<name> [FEATURES ...] HIGHWAY ...) adds a target below those before it. The CPU
+# needs each of FEATURES, as __builtin_cpu_supports names them. HIGHWAY are its definitions.
+macro(fusenorm_target name)
+  cmake_parse_arguments(target_${name} "" "" "FEATURES;HIGHWAY" ${ARGN})
+  list(APPEND FUSENORM_TARGETS ${name})
+  set(supported true)
+  foreach(feature IN LISTS target_${name}_FEATURES)
+    string(APPEND supported " && __builtin_cpu_supports(\"${feature}\")")
+  endforeach()
+  string(APPEND target_list " X(${name}, ${supported})")
+endmacro()
+
+set(FUSENORM_TARGETS "")
+set(target_list "#define FUSENORM_FOR_EACH_TARGET(X)")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  # Every CPU with these has F16C too, which not all compilers can ask about.
+  set(avx2 avx2 fma bmi2)
+  fusenorm_target(avx512 FEATURES ${avx2} avx512f avx512vl avx512dq avx512bw avx512cd
+    HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX3)
+  fusenorm_target(avx2 FEATURES ${avx2}
+    HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX2)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
+  # The last keeps Highway from asking for the crypto extension, which not every AArch64 CPU has.
+  fusenorm_target(neon HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_DISABLED_TARGETS=FUSENORM_SVE_TARGETS
+    TOOLCHAIN_MISS_SYS_AUXV_H)
+endif()
+fusenorm_target(baseline HIGHWAY HWY_COMPILE_ONLY_SCALAR)
+
+# fusenorm_kernel_family(<Table> [KERNELS] TARGETS ... SOURCES ... [OPTIONS ...]) compiles SOURCES
+# once for the baseline and for each of TARGETS that this architecture has, into that target's
+# namespace (per_target.h). They define the struct <Table>; see FUSENORM_DECLARE_KERNELS.
+function(fusenorm_kernel_family table)
+  cmake_parse_arguments(arg "" "" "TARGETS;SOURCES;OPTIONS" ${ARGN})
+  string(APPEND target_list "\n#define FUSENORM_TARGETS_OF_${table}(X)")
+  foreach(target IN LISTS FUSENORM_TARGETS)
+    if(NOT target IN_LIST arg_TARGETS AND NOT target STREQUAL baseline)
+      continue()
+    endif()
+    string(APPEND target_list " X(${target}, ${table})")
+    if(FUSENORM_KERNELS_ONLY AND NOT arg_UNPARSED_ARGUMENTS STREQUAL KERNELS)
+      continue()
+    endif()
+    fusenorm_layer(${table}_${target} ${arg_UNPARSED_ARGUMENTS} SOURCES ${arg_SOURCES})
+    set(layer fusenorm_${table}_${target})
+    target_include_directories(${layer} SYSTEM PRIVATE ${FUSENORM_HIGHWAY_HEADERS})
+    # Highway's debug checks abort, and would be its only symbols to link.
+    target_compile_definitions(${layer} PRIVATE
+      FUSENORM_TARGET_NAMESPACE=${target} HWY_IS_DEBUG_BUILD=0 ${target_${target}_HIGHWAY})
+    target_compile_options(${layer} PRIVATE -O2 -fno-strict-aliasing -Wno-psabi ${arg_OPTIONS})
+  endforeach()
+  set(target_list "${target_list}" PARENT_SCOPE)
+endfunction()

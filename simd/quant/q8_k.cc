@@ -1,0 +1,73 @@
+// Quantizes to Q8_K.
+
+#include "simd/quant/q8_k.h"
+
+#include <bit>
+#include <cmath>
+
+#include "simd/quant/codes-inl.h"
+
+FUSENORM_BEGIN_TARGET
+namespace {
+
+// The first value of a Q8_K quant block that has its largest magnitude. Compared as signed
+// integers, the largest value is the most positive; as unsigned, the most negative. Only a tie
+// takes a search.
+HWY_INLINE float FirstLargest(const float* values) {
+  Magnitudes positive = hn::Zero(di);
+  auto negative = hn::BitCast(du, hn::SignBit(df));
+  FUSENORM_UNROLL
+  for (size_t i = 0; i < QuantBlockQ8_K::kValues; i += kLanes) {
+    positive = hn::Max(positive, hn::BitCast(di, Widen(values + i)));
+    negative = hn::Max(negative, hn::BitCast(du, Widen(values + i)));
+  }
+  const auto up = static_cast<uint32_t>(hn::GetLane(hn::MaxOfLanes(di, positive)));
+  const uint32_t down = hn::GetLane(hn::MaxOfLanes(du, negative));
+  if (up != (down & 0x7FFFFFFF)) return std::bit_cast<float>(up > (down & 0x7FFFFFFF) ? up : down);
+  while ((std::bit_cast<uint32_t>(*values) & 0x7FFFFFFF) != up) ++values;
+  return *values;
+}
+
+HWY_INLINE int16_t SumOf16(const int8_t* codes) {
+#if FUSENORM_SCALAR
+  int sum = 0;
+  for (size_t i = 0; i < 16; ++i) sum += codes[i];
+  return static_cast<int16_t>(sum);
+#else
+  const hn::Full128<uint8_t> d;
+  const auto halves =
+      hn::SumsOf8(hn::Xor(hn::LoadU(d, reinterpret_cast<const uint8_t*>(codes)), hn::Set(d, 128)));
+  return static_cast<int16_t>(hn::GetLane(hn::Add(halves, hn::Shuffle01(halves))) - 16 * 128);
+#endif
+}
+
+}  // namespace
+
+// The extremes, the codes and the sums are a loop each, so that no quant block waits for its own.
+void QuantizeQ8_K(const float* values, size_t count, void* to, Lookahead ahead) {
+  auto* quant_blocks = static_cast<QuantBlockQ8_K*>(to);
+  constexpr size_t kValues = QuantBlockQ8_K::kValues;
+  float extremes[kQuantizedAtOnce / kValues];
+  for (size_t b = 0; b < count / kValues; ++b) extremes[b] = FirstLargest(values + b * kValues);
+  for (size_t b = 0; b < count / kValues; ++b, values += kValues) {
+    const float largest = std::fabs(extremes[b]);
+    if (largest < kSmallestQ8 || !std::isfinite(largest)) {
+      quant_blocks[b] = {largest < kSmallestQ8 ? 0 : largest, {}, {}};
+      continue;
+    }
+    const float factor = -127.0f / extremes[b];
+    quant_blocks[b].scale = 1 / factor;
+    for (size_t i = 0; i < kValues; i += kChunk) {
+      FetchOneStep(ahead);
+      StoreProducts(values + i, factor, quant_blocks[b].codes + i);
+    }
+  }
+  for (QuantBlockQ8_K* quant_block = quant_blocks; quant_block != quant_blocks + count / kValues;
+       ++quant_block) {
+    FUSENORM_UNROLL
+    for (size_t i = 0; i < kValues / 16; ++i)
+      quant_block->sums[i] = SumOf16(quant_block->codes + 16 * i);
+  }
+}
+
+FUSENORM_END_TARGET
