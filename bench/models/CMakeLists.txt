@@ -1,4 +1,4 @@
-# The compiled workers of `./dev bench --models`. model_bench/workers.py describes their protocol.
+# The compiled workers of `./dev bench --models`. workers.py describes their protocol.
 add_executable(model_worker model_worker.cc)
 target_link_libraries(model_worker PRIVATE fusenorm_npy fusenorm_internal)
 

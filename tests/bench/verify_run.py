@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from compare.figures import headline_figures
-from compare.results import LIBRARIES, OURS, Results
+from bench.norms.figures import headline_figures
+from bench.norms.results import LIBRARIES, OURS, Results
 
 
 def main(folder: Path) -> None:

@@ -3,11 +3,12 @@
 import sys
 
 import pytest
-from compare import chart, tables
-from compare.__main__ import update_docs
-from compare.figures import failures, headline_figures
-from compare.measure import Program, ProgramError, measure
-from compare.results import Case, Results, Timing
+
+from bench.norms import chart, tables
+from bench.norms.__main__ import update_docs
+from bench.norms.figures import failures, headline_figures
+from bench.norms.measure import Program, ProgramError, measure
+from bench.norms.results import Case, Results, Timing
 
 
 def took(*seconds, size=100, right=True):

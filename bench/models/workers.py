@@ -74,7 +74,7 @@ class Launcher:
         np.save(self.folder / "ids.npy", np.random.default_rng(0).integers(999, 9999, MOST_TOKENS))
 
     def start(self, engine: str, variant: str, model: Model) -> Worker:
-        program: list[object] = [sys.executable, "-m", "model_bench.peer", engine, variant]
+        program: list[object] = [sys.executable, "-m", "bench.models.peer", engine, variant]
         if engine == "fusenorm":
             program = [self.programs / "model_worker"]
         weights = self.gguf(model) if engine == "llama.cpp" else model.folder

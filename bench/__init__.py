@@ -1,0 +1,1 @@
+"""`./dev bench`: the norms, models and hosts suites, over one driver."""
