@@ -27,6 +27,8 @@ bench_program(unfused bench_plain_code fusenorm::kernels)
 target_sources(bench_unfused PRIVATE norms/programs/quantizers.cc)
 bench_program(loops bench_plain_code)
 bench_program(memcpy bench_plain_code)
+add_custom_target(norm_programs)
+add_dependencies(norm_programs bench_fusenorm bench_unfused bench_loops bench_memcpy)
 
 # bench_peer(<name> <PEER> <library>...)
 function(bench_peer name peer)
@@ -46,3 +48,4 @@ bench_peer(onnxruntime ONNXRUNTIME libonnxruntime)
 bench_peer(ggml GGML libggml-cpu libggml-base)
 
 add_subdirectory(models)
+add_subdirectory(hosts)

@@ -1,33 +1,33 @@
-// Times alternatives against each other, for the programs in this folder.
+// Times a case's variants against each other, for the programs in this folder.
 
 #ifndef FUSENORM_BENCH_HOSTS_HOST_TIMING_H_
 #define FUSENORM_BENCH_HOSTS_HOST_TIMING_H_
 
-#include <algorithm>
 #include <chrono>
 #include <functional>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <utility>
 #include <vector>
 
 namespace fusenorm::bench {
 
-// Each one's median, in microseconds. They take turns, so that the machine's drift affects all.
-inline std::vector<double> MedianMicros(const std::vector<std::function<void()>>& alternatives,
-                                        int rounds) {
+using Variants = std::vector<std::pair<std::string, std::function<void()>>>;
+
+// Returns the line that suite.py reads. The turns are taken here and not under the driver, since
+// threads and ranks would go to sleep between two of its requests.
+inline std::string TimeInTurns(const std::string& name, const Variants& variants, int rounds) {
   using Clock = std::chrono::steady_clock;
-  std::vector<std::vector<double>> times(alternatives.size());
+  nlohmann::ordered_json line = {{"case", name}};
   for (int round = 0; round < rounds; ++round) {
-    for (size_t i = 0; i < alternatives.size(); ++i) {
+    for (const auto& [variant, call] : variants) {
       const auto start = Clock::now();
-      alternatives[i]();
-      times[i].push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
+      call();
+      const std::chrono::duration<double> elapsed = Clock::now() - start;
+      line["seconds"][variant].push_back(elapsed.count());
     }
   }
-  std::vector<double> medians;
-  for (std::vector<double>& each : times) {
-    std::ranges::sort(each);
-    medians.push_back(each[each.size() / 2]);
-  }
-  return medians;
+  return line.dump();
 }
 
 }  // namespace fusenorm::bench

@@ -20,15 +20,16 @@ template <class Build>
 void Compare(const char* what, int tokens, int rounds, Build build) {
   const int threads = static_cast<int>(std::thread::hardware_concurrency());
   std::array<GgmlGraph, 3> graphs;
-  std::vector<std::function<void()>> runs;
-  for (const Norms norms : {Norms::kGgml, Norms::kFused, Norms::kFusedQ8}) {
-    GgmlGraph& graph = graphs[runs.size()];
+  fusenorm::bench::Variants variants;
+  for (const auto& [name, norms] : {std::pair{"before", Norms::kGgml},
+                                    {"after", Norms::kFused},
+                                    {"after, to Q8_0", Norms::kFusedQ8}}) {
+    GgmlGraph& graph = graphs[variants.size()];
     build(graph, norms);
-    runs.emplace_back([&graph, threads] { graph.Compute(threads); });
+    variants.emplace_back(name, [&graph, threads] { graph.Compute(threads); });
   }
-  const std::vector<double> micros = fusenorm::bench::MedianMicros(runs, rounds);
-  std::printf("ggml, %3d tokens, %-10s ggml's %9.1f us, ours %9.1f us, ours to Q8_0 %9.1f us\n",
-              tokens, what, micros[0], micros[1], micros[2]);
+  const std::string name = "1x" + std::to_string(tokens) + " tokens, " + what;
+  std::puts(fusenorm::bench::TimeInTurns(name, variants, rounds).c_str());
 }
 
 }  // namespace
@@ -39,14 +40,14 @@ int main() {
   ggml_tensor* gain = random.New(kWidth, 1);
   for (const int tokens : {1, 128}) {
     ggml_tensor* input = random.New(kWidth, tokens);
-    Compare("norms:", tokens, 201, [&](GgmlGraph& graph, Norms norms) {
+    Compare("norms", tokens, 201, [&](GgmlGraph& graph, Norms norms) {
       ggml_tensor* hidden = input;
       for (int norm = 0; norm < 2 * kLayers; ++norm) {
         graph.Expand(fusenorm::testing::AddNorm(graph.ctx(), norms, hidden, input, gain));
       }
       graph.Finish({});
     });
-    Compare("whole:", tokens, tokens == 1 ? 101 : 9, [&](GgmlGraph& graph, Norms norms) {
+    Compare("whole", tokens, tokens == 1 ? 101 : 9, [&](GgmlGraph& graph, Norms norms) {
       graph.Finish({stack.Build(graph.ctx(), norms, input)});
     });
   }

@@ -53,11 +53,11 @@ int main(int argc, char** argv) try {
     args.moments = moments.data();
     fusenorm::Run(args);
   };
-  const std::vector<double> micros = fusenorm::bench::MedianMicros({gather, reduce}, 501);
-  if (rank == 0) {
-    std::printf("MPI, %d ranks, %d x %d: gathering rows %.1f us, merging moments %.1f us\n", ranks,
-                kRows, cols * ranks, micros[0], micros[1]);
-  }
+  const std::string line =
+      fusenorm::bench::TimeInTurns(std::to_string(kRows) + "x" + std::to_string(cols * ranks) +
+                                       " on " + std::to_string(ranks) + " ranks",
+                                   {{"gathering rows", gather}, {"merging moments", reduce}}, 501);
+  if (rank == 0) std::puts(line.c_str());
   MPI_Finalize();
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -1,9 +1,9 @@
-"""Times Python hosts before and after fusenorm: numpy, smollm2, minilm or onnxruntime LIBRARY."""
-
-from __future__ import annotations
+"""Times a Python host before and after fusenorm, and prints the samples as suite.py describes."""
 
 import copy
+import itertools
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -16,22 +16,24 @@ from typing import Any
 import fusenorm
 import numpy as np
 
+from bench.driver.turns import rotation
+
 Run = Callable[[], object]
 
 
-def compare(what: str, before: Run, after: Run, seconds: float) -> None:
-    """Prints each one's median, and the median ratio within a turn, which drift affects least."""
-    times: tuple[list[float], list[float]] = [], []
+def show(case: str, **seconds: list[float]) -> None:
+    print(json.dumps({"case": case, "seconds": seconds}))
+
+
+def compare(case: str, before: Run, after: Run, seconds: float) -> None:
     deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or len(times[0]) < 5:
-        for side in (0, 1) if len(times[0]) % 2 else (1, 0):
-            times[side].append(timeit.timeit((before, after)[side], number=1))
-    ratio = statistics.median(old / new for old, new in zip(*times, strict=True))
-    show(what, statistics.median(times[0]), statistics.median(times[1]), ratio)
-
-
-def show(what: str, before: float, after: float, ratio: float) -> None:
-    print(f"{what:42} {before * 1e3:9.3f} ms -> {after * 1e3:9.3f} ms  {ratio:5.2f}x")
+    rounds = itertools.takewhile(
+        lambda n: n < 5 or time.perf_counter() < deadline, itertools.count()
+    )
+    times: dict[Run, list[float]] = {after: [], before: []}
+    for _, run in rotation(list(times), rounds):
+        times[run].append(timeit.timeit(run, number=1))
+    show(case, before=times[before], after=times[after])
 
 
 def time_numpy() -> None:
@@ -44,8 +46,8 @@ def time_numpy() -> None:
         "add_layer_norm(x, r, w, w)",
         "add_rms_norm(x, r, w)",
     ):
-        seconds = statistics.median(timeit.repeat(call, number=10_000, repeat=75, globals=names))
-        print(f"NumPy, 1x768, {call:28} {seconds * 100:.2f} us")
+        samples = timeit.repeat(call, number=10_000, repeat=75, globals=names)
+        show(f"1x768, {call}", fusenorm=[seconds / 10_000 for seconds in samples])
 
 
 def time_torch(name: str, shapes: list[tuple[int, int]]) -> None:
@@ -82,7 +84,7 @@ def time_torch(name: str, shapes: list[tuple[int, int]]) -> None:
         return replay
 
     for shape in shapes:
-        ids, what = torch.randint(1000, 2000, shape), f"torch, {shape[0]}x{shape[1]} tokens"
+        ids, what = torch.randint(1000, 2000, shape), f"{shape[0]}x{shape[1]} tokens"
         compare(f"{what}, norms", norms(model, ids), norms(patched, ids), 0.5)
         compare(f"{what}, whole", whole(model, ids), whole(patched, ids), 12)
 
@@ -120,9 +122,9 @@ def time_onnxruntime(library: str) -> None:
 
     def measure(shape: tuple[int, int]) -> None:
         feed, (first, second) = token_feed(shape), map(session, models)
-        what = f"ONNX Runtime, {shape[0]}x{shape[1]} tokens"
+        what = f"{shape[0]}x{shape[1]} tokens"
         old, new = (norm_seconds(each, feed) for each in models)
-        show(f"{what}, norms", old, new, old / new)
+        show(f"{what}, norms", before=[old], after=[new])
         compare(f"{what}, whole", lambda: first.run(None, feed), lambda: second.run(None, feed), 8)
 
     measure((1, 16))
@@ -130,14 +132,12 @@ def time_onnxruntime(library: str) -> None:
 
 
 if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["numpy"]:
+    match sys.argv[1]:
+        case "numpy":
             time_numpy()
-        case ["smollm2"]:
+        case "smollm2":
             time_torch("HuggingFaceTB/SmolLM2-135M-Instruct", [(1, 1), (1, 128)])
-        case ["minilm"]:
+        case "minilm":
             time_torch("sentence-transformers/all-MiniLM-L6-v2", [(1, 16), (8, 128)])
-        case ["onnxruntime", path]:
-            time_onnxruntime(path)
-        case _:
-            sys.exit(__doc__)
+        case "onnxruntime":
+            time_onnxruntime(os.environ["FUSENORM_ONNXRUNTIME"])

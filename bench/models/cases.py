@@ -22,6 +22,9 @@ class Work:
     def tokens(self) -> int:
         return self.steps or self.sequences * self.prompt
 
+    def request(self, profile: bool = False) -> str:
+        return f"{self.sequences} {self.prompt} {self.steps} {profile:d}"
+
 
 DECODE = Work("decode", 1, 16, 64)
 PREFILL = Work("prefill", 1, 256)

@@ -3,22 +3,13 @@
 import json
 import sys
 import time
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Ids = NDArray[np.int64]
-Output = NDArray[np.float32]
-
-
-class Engine(Protocol):
-    version: str
-
-    def reset(self) -> None: ...
-
-    def feed(self, ids: Ids) -> Output:
-        """For [sequences, tokens]: a decoder's last logits, or an encoder's hidden states."""
+Ids = NDArray[np.int64]  # [sequences, tokens]
+Output = NDArray[np.float32]  # A decoder's last logits, or an encoder's hidden states.
 
 
 class Transformers:
@@ -84,7 +75,7 @@ class LlamaCpp:
 def main() -> None:
     name, variant, model, threads, ids_path, output_path = sys.argv[1:]
     kind = Transformers if name == "transformers" else LlamaCpp
-    engine: Engine = kind(variant, model, int(threads))
+    engine = kind(variant, model, int(threads))
     ids = np.load(ids_path)
     for line in sys.stdin:
         sequences, prompt, steps, _ = map(int, line.split())

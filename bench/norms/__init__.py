@@ -1,1 +1,1 @@
-"""Makes the benchmark programs take turns, and reports on their timings."""
+"""The norms alone, beside memcpy, plain loops and other libraries."""

@@ -1,4 +1,4 @@
-"""Bandwidth against working-set size, for each type and thread count."""
+"""Bandwidth against working-set size, for each run, type and thread count."""
 
 import statistics
 from itertools import cycle
@@ -6,6 +6,8 @@ from pathlib import Path
 
 from .results import OURS, STREAMING_MEMCPY, Case, Results, title
 
+_FILE = "bandwidth.png"
+MARKDOWN = f"![Bandwidth against working-set size]({_FILE})"
 _COLORS = {
     OURS: "#d62728",
     "memcpy": "#000000",
@@ -31,23 +33,25 @@ def _size_label(size: float, _position: int) -> str:
     return f"{size / 2**20:g} MiB" if size >= 2**20 else f"{size / 2**10:g} KiB"
 
 
-def draw(results: Results, path: Path) -> bool:
-    """Returns False, and draws nothing, if the run has too few sizes for a curve."""
-    cases = [case for case in results.cases("rows") if case.op in ("layer_norm", "rms_norm")]
+def draw(runs: list[Results], folder: Path) -> str:
+    """Returns the Markdown that shows it, or nothing if there are too few sizes for a curve."""
+    (folder / _FILE).unlink(missing_ok=True)
+    plain = ("layer_norm", "rms_norm")
+    cases = dict.fromkeys(case for run in runs for case in run.cases("rows") if case.op in plain)
     if len({case.shape for case in cases}) < 2:
-        return False
+        return ""
     # Imported here, since it takes longer than a short run does.
     from matplotlib.figure import Figure
     from matplotlib.ticker import LogLocator
 
     types = list(dict.fromkeys(case.type for case in cases))
-    threads = sorted({case.threads for case in cases})
-    figure = Figure(figsize=(4 + 2.7 * len(types), 1.2 + 3 * len(threads)), layout="constrained")
-    grid = figure.subplots(len(threads), len(types), sharex=True, sharey=True, squeeze=False)
-    further_targets = [program for program in results.versions if program.startswith(f"{OURS} ")]
-    target_colors = dict(zip(further_targets, cycle(["#f7a1a1", "#7f1416", "#e377c2"])))
+    rows = [(run, n) for run in runs for n in sorted({case.threads for case in run.timings})]
+    figure = Figure(figsize=(4 + 2.7 * len(types), 1.2 + 3 * len(rows)), layout="constrained")
+    grid = figure.subplots(len(rows), len(types), sharex=True, sharey=True, squeeze=False)
+    targets = sorted({name for run in runs for name in run.versions} - set(_COLORS) - {"unfused"})
+    colors = _COLORS | dict(zip(targets, cycle(["#f7a1a1", "#7f1416", "#e377c2"])))
     lines = {}
-    for row, count in zip(grid, threads, strict=True):
+    for row, (results, count) in zip(grid, rows, strict=True):
         for axes, element in zip(row, types, strict=True):
             panel = [case for case in cases if (case.type, case.threads) == (element, count)]
             for program in results.versions:
@@ -55,7 +59,7 @@ def draw(results: Results, path: Path) -> bool:
                     (lines[title(program)],) = axes.plot(
                         *zip(*points, strict=True),
                         {"memcpy": "--", STREAMING_MEMCPY: "x"}.get(program, "o-"),
-                        color=_COLORS.get(program) or target_colors[program],
+                        color=colors[program],
                         linewidth=2.5 if program == OURS else 1.2,
                         markersize=4 if program == OURS else 3,
                         zorder=3 if program == OURS else 2,
@@ -70,9 +74,9 @@ def draw(results: Results, path: Path) -> bool:
             axes.yaxis.set_major_locator(LogLocator(base=2, numticks=20))
             axes.yaxis.set_major_formatter("{x:g}")
             axes.grid(alpha=0.25)
-        row[0].set_ylabel("GB/s (log scale)")
-    figure.suptitle(f"LayerNorm and RMSNorm on {results.machine}")
+        row[0].set_ylabel(f"{results.cpu}\nGB/s (log scale)")
+    figure.suptitle("LayerNorm and RMSNorm")
     figure.supxlabel("Working set: bytes read and written by one call", fontsize="medium")
     figure.legend(lines.values(), lines.keys(), loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=110)
-    return True
+    figure.savefig(folder / _FILE, dpi=110)
+    return MARKDOWN

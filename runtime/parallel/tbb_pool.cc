@@ -24,7 +24,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Both are measured; docs/benchmarks.md has the figures.
+// Both are measured; the sweep cases in bench/results/ have the figures.
 constexpr size_t kMinShardNanos = 2000;
 constexpr size_t kWorthWakingNanos = 100'000;
 

@@ -23,7 +23,7 @@ bool IsRightAfter(Workload& work, const fusenorm_args& args, const fusenorm_chan
 
 TEST(AnswerCheck, AcceptsTheAnswerAndRejectsAnUnwrittenOrUnweightedOne) {
   for (Case spec : AllCases()) {
-    if (spec.suite != "fusion" && spec.suite != "odd" && !spec.is_image()) continue;
+    if (spec.topic != "fusion" && spec.topic != "odd" && !spec.is_image()) continue;
     SCOPED_TRACE(spec.Name());
     if (spec.is_image()) {
       spec.image.side = 4;
@@ -44,7 +44,7 @@ TEST(AnswerCheck, AcceptsTheAnswerAndRejectsAnUnwrittenOrUnweightedOne) {
 }
 
 TEST(AnswerCheck, RejectsAWrongLastElementOfTheSum) {
-  Workload work({.suite = "rows", .add = true, .rows = 100, .cols = 8});
+  Workload work({.topic = "rows", .add = true, .rows = 100, .cols = 8});
   ASSERT_TRUE(IsRightAfter(work, work.args, work.image_args));
   static_cast<float*>(work.sum)[799] += 0.01f;
   EXPECT_FALSE(IsRight(work));

@@ -1,14 +1,19 @@
 """The report's arithmetic, on timings whose ratios are worked out by hand."""
 
+import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 
-from bench.norms import chart, tables
-from bench.norms.__main__ import update_docs
-from bench.norms.figures import failures, headline_figures
-from bench.norms.measure import Program, ProgramError, measure
-from bench.norms.results import Case, Results, Timing
+from bench.driver import ROOT
+from bench.driver.turns import WorkerError
+from bench.norms import chart, record, tables
+from bench.norms.figures import comparisons
+from bench.norms.measure import Program, measure
+from bench.norms.results import OURS, Case, Results, Timing
+
+DATA, PAGE = ROOT / "bench/results", ROOT / "docs/benchmarks.md"
 
 
 def took(*seconds, size=100, right=True):
@@ -16,7 +21,7 @@ def took(*seconds, size=100, right=True):
 
 
 def run_of(timings):
-    results = Results("a test machine", cache_bytes=1000, rounds=1)
+    results = Results("2 cores of Test CPU", cache_bytes=1000, rounds=1)
     for name, by_program in timings.items():
         results.timings[Case.parse(name)] = {
             program: timing if isinstance(timing, Timing) else took(timing)
@@ -26,9 +31,9 @@ def run_of(timings):
     return results
 
 
-def figure(results, words):
-    (found,) = (f for f in headline_figures(results) if words in f.name)
-    return found
+def gains(results, rival, name):
+    (found,) = (ratios for *names, ratios in comparisons(results) if names == [rival, name])
+    return list(found.values())
 
 
 ROWS = run_of(
@@ -44,21 +49,18 @@ ROWS = run_of(
 
 
 @pytest.mark.parametrize(
-    ("words", "value", "cases", "verdict"),
+    "row",
     [
-        ("f32, several rows", 4, 2, "met"),
-        ("bf16 and f16", 3, 2, "missed"),
-        ("worst single case", 0.5, 5, "missed"),
-        ("One row", 2, 1, "missed"),
-        ("plain loops, geometric mean", 4, 4, "met"),
-        ("plain loops, f32 alone", 2, 3, ""),
-        ("128x768, one thread", 2, 1, "met"),
-        ("256x4096, one thread", None, 0, "not measured"),
+        "the fastest library | f32, several rows | 4.00x | 2.00x | 0 of 2 | `rows/layer_norm/f32",
+        "the fastest library | bf16 and f16, several rows | 3.00x | **0.50x** | 1 of 2 |",
+        "the fastest library | one row | 2.00x | 2.00x | 0 of 1 |",
+        "the fastest library | odd width, asleep, large mean | **0.01x** | **0.01x** | 1 of 1 |",
+        "plain loops | every type | 4.00x | 1.00x | 0 of 4 |",
+        "plain loops | f32 alone | 2.00x | 1.00x | 0 of 3 |",
     ],
 )
-def test_each_target_takes_its_own_cases_and_the_fastest_rival(words, value, cases, verdict):
-    found = figure(ROWS, words)
-    assert (found.value, found.cases, found.verdict) == (pytest.approx(value), cases, verdict)
+def test_each_comparison_takes_its_own_cases_and_the_fastest_rival(row):
+    assert row in tables.summary(ROWS)
 
 
 def test_a_stalled_sample_does_not_move_a_time():
@@ -69,10 +71,10 @@ def test_a_wrong_or_unable_peer_is_named_and_is_in_no_ratio():
     rivals = {"onednn": Timing(unsupported="no f16"), "ggml": took(1, right=False), "aten": 6}
     results = run_of({"rows/rms_norm/f16/16x3072/t1": {"fusenorm": 2, **rivals}})
     results.missing = ["onnxruntime"]
-    assert figure(results, "worst single case").value == 3
-    assert failures(results) == []
-    report = tables.report(results, None)
-    assert "| 2,000,000 | n/a | 1,000,000 (wrong, NaN) | 6,000,000 | 3.00x |" in report
+    assert gains(results, "the fastest library", "bf16 and f16, several rows") == [3]
+    assert results.failures() == []
+    report = tables.report(results, "")
+    assert "| 3.00x | 2,000,000 | n/a | 1,000,000 (wrong by NaN) | 6,000,000 |" in report
     assert "oneDNN, in 1 case: could not run (no f16)" in report
     assert "ggml, in 1 case: gave a wrong answer" in report
     assert "ONNX Runtime could not be had" in report
@@ -86,18 +88,19 @@ def test_our_own_wrong_answer_is_a_failure_and_has_no_speed():
             "large_mean/layer_norm/f32/128x768/t1": {"fusenorm": wrong, "loops": wrong},
         }
     )
-    assert [line.split()[0] for line in failures(results)] == ["fusenorm", "fusenorm"]
-    assert figure(results, "worst single case").verdict == "not measured"
+    assert [line.split()[0] for line in results.failures()] == ["fusenorm", "fusenorm"]
+    assert gains(results, "the fastest library", "f32, several rows") == []
 
 
-def test_memcpy_counts_only_beyond_the_cache():
+def test_memcpy_past_the_cache_is_counted_apart():
     results = run_of(
         {
             "rows/rms_norm/f32/256x4096/t1": {"fusenorm": took(9, size=1000), "memcpy": 1},
             "rows/rms_norm/f32/8192x4096/t1": {"fusenorm": took(4, size=1001), "memcpy": 5},
         }
     )
-    assert figure(results, "over memcpy,").value == pytest.approx(1.25)
+    assert gains(results, "memcpy", "row norms past the cache") == [1.25]
+    assert gains(results, "memcpy", "all other cases") == [1 / 9]
 
 
 def test_channel_norms_and_quantizers_have_their_own_rivals():
@@ -110,26 +113,22 @@ def test_channel_norms_and_quantizers_have_their_own_rivals():
             "fusion/rms_norm.q8_k/f32/256x4096/t1": {"fusenorm": 9, "unfused": 1},
         }
     )
-    assert figure(results, "oneDNN and PyTorch").value == pytest.approx(2)
-    assert figure(results, "BatchNorm: the worst case").value == 0.5
-    assert figure(results, "Q8_0 output").value == 1.5
-    assert figure(results, "int8 output").value == 1.25
+    assert gains(results, "the fastest library", "channel norms") == [0.5, 8]
+    assert gains(results, "unfused steps", "Q8_0 output") == [1.5]
+    assert gains(results, "unfused steps", "int8 output") == [1.25]
+    assert "lose to their unfused steps: `rms_norm.q8_k`." in tables.summary(results)
 
 
-@pytest.mark.parametrize(
-    ("two_threads", "verdict"),
-    [((5, 5, 5), "met"), ((9.5, 10.5, 12), "within noise"), ((12, 13, 14), "missed")],
-)
-def test_slower_threads_are_a_miss_unless_the_samples_overlap(two_threads, verdict):
+def test_threads_are_compared_with_one_and_with_always_splitting():
     results = run_of(
         {
-            "sweep/layer_norm/f32/2x768/t1": {"fusenorm": took(9, 10, 11)},
-            "sweep/layer_norm/f32/2x768/t2": {"fusenorm": took(*two_threads)},
-            "sweep/layer_norm.always_split/f32/2x768/t2": {"fusenorm": 99},
+            "sweep/layer_norm/f32/2x768/t1": {"fusenorm": 10},
+            "sweep/layer_norm/f32/2x768/t2": {"fusenorm": 8},
+            "sweep/layer_norm.always_split/f32/2x768/t2": {"fusenorm": 4},
         }
     )
-    found = figure(results, "Several threads")
-    assert (found.value, found.verdict) == (10 / two_threads[1], verdict)
+    assert gains(results, "one thread", "several threads") == [1.25]
+    assert gains(results, "always splitting", "the pool's choice") == [0.5]
 
 
 def test_scaling_is_per_element():
@@ -139,12 +138,12 @@ def test_scaling_is_per_element():
             "scale/rms_norm/f32/81920x4096/t1": {"fusenorm": 20},
         }
     )
-    assert figure(results, "per element").value == pytest.approx(0.5)
+    assert gains(results, "8192x4096, per element", "81920x4096") == [0.5]
 
 
-def test_a_near_miss_does_not_print_as_its_target():
-    results = run_of({"rows/rms_norm/f32/16x3072/t1": {"fusenorm": 1, "onednn": 1.499}})
-    assert "| 1.5x | 1.49x | missed |" in tables.summary(results)
+def test_a_slight_loss_does_not_print_as_level():
+    results = run_of({"rows/rms_norm/f32/16x3072/t1": {"fusenorm": 1, "onednn": 0.999}})
+    assert "| **0.99x** | 1 of 1 |" in tables.summary(results)
 
 
 def test_the_chart_joins_cases_of_one_size():
@@ -159,24 +158,57 @@ def test_the_chart_joins_cases_of_one_size():
     assert points == [(10**9, pytest.approx(2)), (3 * 10**9, pytest.approx(3))]
 
 
-def test_a_saved_run_loads_as_it_was(tmp_path):
-    ROWS.save(tmp_path / "run.json")
-    assert Results.load(tmp_path / "run.json") == ROWS
+def test_a_saved_run_loads_as_it_was_or_with_its_medians(tmp_path):
+    rivals = {"onednn": Timing(unsupported='no "f16"'), "ggml": took(1, right=False)}
+    results = run_of({"rows/rms_norm/f16/16x3072/t1": {"fusenorm": took(9, 1, 2), **rivals}})
+    record.save(results, tmp_path / "run.json")
+    assert record.load(tmp_path / "run.json") == results
+    record.save(results, tmp_path / "run.json", medians=True)
+    assert list(record.load(tmp_path / "run.json").timings.values()) == [
+        {"fusenorm": took(2), **rivals}
+    ]
 
 
 @pytest.mark.parametrize("text", ["", "[]", '{"benchmarks": []}', '{"timings": {"a/b": {}}}'])
 def test_another_file_is_refused_by_name(tmp_path, text):
     (tmp_path / "other.json").write_text(text)
     with pytest.raises(ValueError, match=r"other\.json is not a run's"):
-        Results.load(tmp_path / "other.json")
+        record.load(tmp_path / "other.json")
 
 
-def test_updating_the_docs_replaces_the_results_alone(tmp_path):
-    (tmp_path / "benchmarks.md").write_text("# Title\n\nMethod.\n\n## Results\n\nOld.\n")
-    (tmp_path / "new.png").write_bytes(b"chart")
-    update_docs(tmp_path, "New.\n", tmp_path / "new.png")
-    assert (tmp_path / "benchmarks.md").read_text() == "# Title\n\nMethod.\n\n## Results\n\nNew.\n"
-    assert (tmp_path / "bandwidth.png").read_bytes() == b"chart"
+def test_the_page_has_the_figures_of_the_data_files():
+    """After a change to either, run ./dev bench --report bench/results/FILE --docs."""
+    runs = record.recorded_runs(DATA)
+    assert runs
+    assert record.FIGURES.findall(PAGE.read_text()) == [record.page_figures(runs)]
+
+
+def test_no_recorded_loss_is_left_out_of_the_figures():
+    for run in record.recorded_runs(DATA):
+        shown = [ratios for _, _, ratios in comparisons(run)]
+        for case, timings in run.timings.items():
+            rivals = [t.median for name, t in timings.items() if t.right and OURS not in name]
+            if (gain := min(rivals, default=1e9) / timings[OURS].median) < 1:
+                assert any(ratios.get(case) == gain for ratios in shown), case
+
+
+def test_recording_a_cpu_replaces_its_own_file_and_keeps_the_rest(tmp_path):
+    data = shutil.copytree(DATA, tmp_path / "results")
+    page = tmp_path / "benchmarks.md"
+    page.write_text("# Title\n\n## Figures\n\nOld.\n\n## Method\n\nKept.\n")
+    for rounds in (3, 5):
+        record.update_docs(replace(ROWS, rounds=rounds, versions={OURS: "1, sse4"}), data, tmp_path)
+    with pytest.raises(ValueError, match="whole run"):
+        record.update_docs(replace(ROWS, filter="rows"), data, tmp_path)
+
+    kept = {path.name: path.read_bytes() for path in data.iterdir()}
+    assert b'"rounds": 5' in kept.pop("test-cpu-sse4.json")
+    assert kept == {path.name: path.read_bytes() for path in DATA.iterdir()}
+    text = page.read_text()
+    assert text.startswith("# Title\n\n## Figures\n\n### ") and "Old." not in text
+    assert text.endswith("(bandwidth.png)\n\n## Method\n\nKept.\n")
+    assert text.count("\n### ") == len(kept) + 1 and "### Test CPU, sse4\n" in text
+    assert (tmp_path / "bandwidth.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_rounds_accumulate_and_a_program_that_dies_is_named(tmp_path):
@@ -199,7 +231,7 @@ raise SystemExit(7)
         measure([case], [program], results)
         timing = results.timings[case]["peer"]
         assert (timing.seconds, timing.page_faults) == ([0.001, 0.002, 0.003], 3)
-        with pytest.raises(ProgramError, match=f"peer ended with status 7 at {later}"):
-            program.take_turn(later)
+        with pytest.raises(WorkerError, match=f"peer ended with status 7 at {later}"):
+            program.ask(str(later))
     finally:
         program.close()

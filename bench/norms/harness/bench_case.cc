@@ -23,11 +23,11 @@ void AddShapes(std::vector<Case>& cases, Case base, std::initializer_list<Shape>
   }
 }
 
-void AddRowNorms(std::vector<Case>& cases, const char* suite, std::initializer_list<Shape> shapes) {
+void AddRowNorms(std::vector<Case>& cases, const char* topic, std::initializer_list<Shape> shapes) {
   for (const fusenorm_type type : {FUSENORM_F32, FUSENORM_BF16, FUSENORM_F16}) {
     for (const bool add : {false, true}) {
       for (const Op op : kRowOps) {
-        AddShapes(cases, {.suite = suite, .op = op, .add = add, .type = type}, shapes);
+        AddShapes(cases, {.topic = topic, .op = op, .add = add, .type = type}, shapes);
       }
     }
   }
@@ -39,7 +39,7 @@ void AddChannelNorms(std::vector<Case>& cases) {
       if (op != Op::kGroupNorm) image.groups = image.channels;
       for (const bool channels_last : {false, true}) {
         image.channels_last = channels_last;
-        AddShapes(cases, {.suite = "channels", .op = op, .image = image},
+        AddShapes(cases, {.topic = "channels", .op = op, .image = image},
                   {{image.batch * image.channels, image.spatial()}});
       }
     }
@@ -48,7 +48,7 @@ void AddChannelNorms(std::vector<Case>& cases) {
 
 void AddFusions(std::vector<Case>& cases) {
   const auto fusion = [&](Op op, bool add, Option option, fusenorm_type type = FUSENORM_F32) {
-    AddShapes(cases, {.suite = "fusion", .op = op, .add = add, .option = option, .type = type},
+    AddShapes(cases, {.topic = "fusion", .op = op, .add = add, .option = option, .type = type},
               {{256, 4096}});
   };
   fusion(Op::kRmsNorm, true, Option::kNone);
@@ -71,7 +71,7 @@ void AddSweeps(std::vector<Case>& cases) {
     for (size_t rows = 2; rows <= 4096; rows *= 2) {
       for (const Option option : {Option::kNone, Option::kAlwaysSplit}) {
         AddShapes(cases,
-                  {.suite = asleep ? "sweep_asleep" : "sweep",
+                  {.topic = asleep ? "sweep_asleep" : "sweep",
                    .option = option,
                    .idle_seconds = asleep ? 0.003 : 0},
                   {{rows, 768}});
@@ -103,7 +103,7 @@ std::string Case::Name() const {
                                       ".always_split"};
   constexpr const char* kTypes[] = {"f32", "f16", "bf16"};
   std::ostringstream name;
-  name << suite << (add ? "/add_" : "/") << kOps[static_cast<int>(op)]
+  name << topic << (add ? "/add_" : "/") << kOps[static_cast<int>(op)]
        << kOptions[static_cast<int>(option)] << '/' << kTypes[type] << '/';
   if (is_image()) {
     name << image.batch << 'x' << image.channels << 'x' << image.side << 'x' << image.side
@@ -121,12 +121,12 @@ std::vector<Case> AllCases() {
   AddChannelNorms(cases);
   AddRowNorms(cases, "odd", {{128, 781}});
   // Long enough for OpenMP's workers to stop spinning too.
-  AddShapes(cases, {.suite = "asleep", .idle_seconds = 0.02}, {{128, 768}, {256, 4096}});
-  AddShapes(cases, {.suite = "large_mean", .mean = 1e4f}, {{128, 768}, {256, 4096}});
+  AddShapes(cases, {.topic = "asleep", .idle_seconds = 0.02}, {{128, 768}, {256, 4096}});
+  AddShapes(cases, {.topic = "large_mean", .mean = 1e4f}, {{128, 768}, {256, 4096}});
   AddFusions(cases);
   AddSweeps(cases);
   for (const Op op : kRowOps) {
-    AddShapes(cases, {.suite = "scale", .op = op}, {{8192, 4096}, {81920, 4096}});
+    AddShapes(cases, {.topic = "scale", .op = op}, {{8192, 4096}, {81920, 4096}});
   }
   return cases;
 }

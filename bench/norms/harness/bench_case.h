@@ -53,7 +53,7 @@ struct Image {
 };
 
 struct Case {
-  std::string suite;
+  std::string topic;
   Op op = Op::kLayerNorm;
   bool add = false;  // Adds a residual and stores the sum.
   Option option = Option::kNone;
@@ -67,7 +67,7 @@ struct Case {
   bool is_image() const { return image.batch != 0; }
   size_t elements() const { return rows * cols; }
 
-  // "suite/op/type/shape", which the report reads.
+  // "topic/op/type/shape", which the report reads.
   std::string Name() const;
 };
 

@@ -39,10 +39,10 @@ struct Program {
   double (*error)(const Workload&) = AnswerError;
 };
 
-// The suites of plain LayerNorm and RMSNorm, in which every library takes part.
+// The topics of plain LayerNorm and RMSNorm, in which every library takes part.
 inline bool IsPlainRowCase(const Case& spec) {
-  return spec.suite == "rows" || spec.suite == "odd" || spec.suite == "asleep" ||
-         spec.suite == "large_mean";
+  return spec.topic == "rows" || spec.topic == "odd" || spec.topic == "asleep" ||
+         spec.topic == "large_mean";
 }
 
 inline bool IsPlainRowOrImageCase(const Case& spec) {

@@ -50,7 +50,7 @@ std::string Version() {
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
   const auto enters = [](const Case& spec) {
-    return IsPlainRowOrImageCase(spec) || std::string_view(spec.suite) == "scale";
+    return IsPlainRowOrImageCase(spec) || std::string_view(spec.topic) == "scale";
   };
   return Main(argc, argv, {.version = Version, .enters = enters, .ways = Ways, .error = CopyError});
 }

@@ -201,5 +201,5 @@ std::vector<Way> Ways(Workload& work, int threads) {
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
   return Main(argc, argv,
-              {VersionAndTarget, [](const Case& spec) { return spec.suite == "fusion"; }, Ways});
+              {VersionAndTarget, [](const Case& spec) { return spec.topic == "fusion"; }, Ways});
 }

@@ -1,0 +1,1 @@
+"""Each host's norms, and its whole model, before and after fusenorm."""

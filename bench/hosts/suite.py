@@ -1,0 +1,50 @@
+"""`./dev bench --hosts`: runs a program for each host, and tabulates its samples.
+
+For each case a program prints {"case": NAME, "seconds": {VARIANT: [one sample a round]}} on a line.
+The first variant is the one without fusenorm.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from statistics import median
+
+from bench.driver import PROGRAMS, ROOT
+from bench.driver.machine import describe_machine
+from bench.driver.markdown import Row, microseconds, publish, ratio, tables
+from bench.driver.turns import WorkerError
+
+_COMPILED = {
+    "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
+    # bench/run exports the function.
+    "mpi": ["bash", "-c", 'run_ranks 2 "$0"', f"{PROGRAMS}/hosts/time_mpi"],
+}
+
+
+def rows(host: str, output: str) -> Iterator[Row]:
+    """The gain is the median ratio within a round, which drift affects least."""
+    for line in map(json.loads, output.splitlines()):
+        first, *_ = line["seconds"].values()
+        for variant, seconds in line["seconds"].items():
+            gain = ratio(median(old / new for old, new in zip(first, seconds, strict=True)))
+            row = {"Host": host, "Case": line["case"], "Variant": variant}
+            row["Microseconds"] = microseconds(median(seconds))
+            yield row if seconds is first else row | {"Gain": gain}
+
+
+def time_host(host: str) -> str:
+    print(f"timing {host}", file=sys.stderr)
+    command = _COMPILED.get(host, [sys.executable, "-m", "bench.hosts.time_python", host])
+    path = f"{os.environ['PYTHONPATH']}:{ROOT}/tests/runtime/hosts/onnxruntime"  # For ort_minilm.
+    done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": path})
+    if done.returncode:
+        raise WorkerError(f"{host} ended with status {done.returncode}")
+    return done.stdout.decode()
+
+
+def run(options: Namespace) -> None:
+    body = [row for host in options.hosts for row in rows(host, time_host(host))]
+    publish(options.out, f"Timed on {describe_machine()}.", tables(body))
