@@ -9,6 +9,9 @@
 #include <span>
 #include <vector>
 
+#include "simd/quant/q8_0.h"
+#include "simd/quant/q8_k.h"
+
 namespace fusenorm::bench {
 namespace {
 
@@ -57,12 +60,14 @@ double GateAt(const fusenorm_args& args, fusenorm_gate_position position, size_t
 double OutputAt(const fusenorm_args& args, size_t row, size_t col) {
   const size_t index = row * args.cols + col;
   if (args.y.type == FUSENORM_Q8_0) {
-    const Q8Block& block = static_cast<const Q8Block*>(args.y.data)[index / Q8Block::kValues];
-    return ToFloat(block.scale) * block.codes[index % Q8Block::kValues];
+    const auto& block = static_cast<const simd::QuantBlockQ8_0*>(
+        args.y.data)[index / simd::QuantBlockQ8_0::kValues];
+    return ToFloat(F16{block.scale}) * block.codes[index % simd::QuantBlockQ8_0::kValues];
   }
   if (args.y.type == FUSENORM_Q8_K) {
-    const Q8KBlock& block = static_cast<const Q8KBlock*>(args.y.data)[index / Q8KBlock::kValues];
-    return block.scale * block.codes[index % Q8KBlock::kValues];
+    const auto& block = static_cast<const simd::QuantBlockQ8_K*>(
+        args.y.data)[index / simd::QuantBlockQ8_K::kValues];
+    return block.scale * block.codes[index % simd::QuantBlockQ8_K::kValues];
   }
   if (args.y.type == FUSENORM_I8) {
     const float scale = args.y_scales != nullptr ? args.y_scales[row] : args.y_fixed_scale;
@@ -80,9 +85,7 @@ double QuantizerStep(const fusenorm_args& args, std::span<const double> block) {
 
 void CompareOutputRow(const fusenorm_args& args, size_t row, std::span<const double> answer,
                       WorstError& worst) {
-  const size_t block = args.y.type == FUSENORM_Q8_0   ? Q8Block::kValues
-                       : args.y.type == FUSENORM_Q8_K ? Q8KBlock::kValues
-                                                      : args.cols;
+  const size_t block = InfoOf(args.y.type).values > 1 ? InfoOf(args.y.type).values : args.cols;
   for (size_t begin = 0; begin < args.cols; begin += block) {
     // Half a step, and the rounding of a float16 scale times a code of 127.
     const double allowance =

@@ -5,6 +5,8 @@
 #include <initializer_list>
 #include <sstream>
 
+#include "simd/base/types.h"
+
 namespace fusenorm::bench {
 namespace {
 
@@ -101,10 +103,9 @@ std::string Case::Name() const {
                                       ".q8_0",
                                       ".q8_k",
                                       ".always_split"};
-  constexpr const char* kTypes[] = {"f32", "f16", "bf16"};
   std::ostringstream name;
   name << topic << (add ? "/add_" : "/") << kOps[static_cast<int>(op)]
-       << kOptions[static_cast<int>(option)] << '/' << kTypes[type] << '/';
+       << kOptions[static_cast<int>(option)] << '/' << InfoOf(type).name << '/';
   if (is_image()) {
     name << image.batch << 'x' << image.channels << 'x' << image.side << 'x' << image.side
          << (image.channels_last ? "-nhwc" : "-nchw");

@@ -36,12 +36,6 @@ size_t InputCols(const Case& spec) {
 
 }  // namespace
 
-size_t RowBytes(fusenorm_type type, size_t cols) {
-  if (type == FUSENORM_Q8_0) return cols / Q8Block::kValues * sizeof(Q8Block);
-  if (type == FUSENORM_Q8_K) return cols / Q8KBlock::kValues * sizeof(Q8KBlock);
-  return type == FUSENORM_I8 ? cols : cols * ElementBytes(type);
-}
-
 Workload::Workload(Case what) : spec(std::move(what)) {
   const size_t input_bytes = spec.rows * RowBytes(spec.type, spec.cols);
   const size_t output_bytes = spec.rows * RowBytes(OutputType(spec), spec.cols);

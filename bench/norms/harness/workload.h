@@ -15,19 +15,6 @@
 
 namespace fusenorm::bench {
 
-// ggml's quantized blocks.
-struct Q8Block {
-  static constexpr size_t kValues = 32;
-  F16 scale;
-  int8_t codes[kValues];
-};
-struct Q8KBlock {
-  static constexpr size_t kValues = 256;
-  float scale;
-  int8_t codes[kValues];
-  int16_t sums[kValues / 16];
-};
-
 class Workload {
  public:
   explicit Workload(Case what);
@@ -84,7 +71,7 @@ inline float ElementAt(const void* values, fusenorm_type type, size_t index) {
 }
 
 // The size of a dense row of any type.
-size_t RowBytes(fusenorm_type type, size_t cols);
+inline size_t RowBytes(fusenorm_type type, size_t cols) { return InfoOf(type).BytesOf(cols); }
 
 }  // namespace fusenorm::bench
 

@@ -56,8 +56,8 @@ void Encode(const float* values, size_t count, float factor, int8_t* codes) {
   }
 }
 
-void SumSixteens(Q8KBlock& block) {
-  for (size_t i = 0; i < Q8KBlock::kValues; i += kStep) {
+void SumSixteens(simd::QuantBlockQ8_K& block) {
+  for (size_t i = 0; i < simd::QuantBlockQ8_K::kValues; i += kStep) {
     // Biased to unsigned, for the instruction that adds up eight bytes.
     const __m256i codes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(block.codes + i));
     __m256i sums = _mm256_sad_epu8(_mm256_xor_si256(codes, _mm256_set1_epi8(-128)), __m256i{});
@@ -92,8 +92,8 @@ void Encode(const float* values, size_t count, float factor, int8_t* __restrict 
   }
 }
 
-void SumSixteens(Q8KBlock& block) {
-  for (size_t i = 0; i < Q8KBlock::kValues; i += 16) {
+void SumSixteens(simd::QuantBlockQ8_K& block) {
+  for (size_t i = 0; i < simd::QuantBlockQ8_K::kValues; i += 16) {
     int16_t sum = 0;
     for (size_t j = i; j < i + 16; ++j) sum += block.codes[j];
     block.sums[i / 16] = sum;
@@ -120,16 +120,16 @@ float QuantizePerToken(const float* row, size_t cols, int8_t* codes) {
   return EncodeUpTo(row, cols, LargestMagnitude(row, cols), codes);
 }
 
-void QuantizeQ8(const float* row, size_t cols, Q8Block* blocks) {
-  constexpr size_t kValues = Q8Block::kValues;
+void QuantizeQ8(const float* row, size_t cols, simd::QuantBlockQ8_0* blocks) {
+  constexpr size_t kValues = simd::QuantBlockQ8_0::kValues;
   for (const float* values = row; values < row + cols; values += kValues, ++blocks) {
     const float top = LargestMagnitude(values, kValues);
-    blocks->scale = ToHalf(EncodeUpTo(values, kValues, top, blocks->codes));
+    blocks->scale = ToHalf(EncodeUpTo(values, kValues, top, blocks->codes)).bits;
   }
 }
 
-void QuantizeQ8K(const float* row, size_t cols, Q8KBlock* blocks) {
-  constexpr size_t kValues = Q8KBlock::kValues;
+void QuantizeQ8K(const float* row, size_t cols, simd::QuantBlockQ8_K* blocks) {
+  constexpr size_t kValues = simd::QuantBlockQ8_K::kValues;
   for (const float* values = row; values < row + cols; values += kValues, ++blocks) {
     const float top = LargestMagnitude(values, kValues);
     const float sign = LargestValue(values, kValues) == top ? -1.0f : 1.0f;

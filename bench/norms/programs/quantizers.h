@@ -6,14 +6,15 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "bench/norms/harness/workload.h"
+#include "simd/quant/q8_0.h"
+#include "simd/quant/q8_k.h"
 
 namespace fusenorm::bench {
 
 void QuantizeFixed(const float* row, size_t cols, float scale, int8_t* codes);
 float QuantizePerToken(const float* row, size_t cols, int8_t* codes);  // Returns the scale.
-void QuantizeQ8(const float* row, size_t cols, Q8Block* blocks);
-void QuantizeQ8K(const float* row, size_t cols, Q8KBlock* blocks);
+void QuantizeQ8(const float* row, size_t cols, simd::QuantBlockQ8_0* blocks);
+void QuantizeQ8K(const float* row, size_t cols, simd::QuantBlockQ8_K* blocks);
 
 }  // namespace fusenorm::bench
 

@@ -114,9 +114,9 @@ Pass Convert(const float* values, const fusenorm_args& args) {
     const float* from = values + row * cols;
     void* to = static_cast<char*>(args.y.data) + row * RowBytes(args.y.type, cols);
     if (args.y.type == FUSENORM_Q8_0) {
-      QuantizeQ8(from, cols, static_cast<Q8Block*>(to));
+      QuantizeQ8(from, cols, static_cast<simd::QuantBlockQ8_0*>(to));
     } else if (args.y.type == FUSENORM_Q8_K) {
-      QuantizeQ8K(from, cols, static_cast<Q8KBlock*>(to));
+      QuantizeQ8K(from, cols, static_cast<simd::QuantBlockQ8_K*>(to));
     } else if (args.y_scales != nullptr) {
       args.y_scales[row] = QuantizePerToken(from, cols, static_cast<int8_t*>(to));
     } else {
