@@ -9,6 +9,8 @@
 #include <immintrin.h>
 #endif
 
+#include "simd/base/elements.h"
+
 namespace fusenorm::bench {
 namespace {
 
