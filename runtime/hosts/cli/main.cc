@@ -102,8 +102,9 @@ void DescribeGenerate(CLI::App* generate, GenerateOptions& options) {
   generate->add_option("-n,--tokens", options.tokens, "The most tokens to add; 32 by default")
       ->transform(DecimalCount());
   generate->footer(
-      "Prints the new ids with commas, and tokens/s on standard error. An end-of-sequence id is\n"
-      "printed and ends the list.\n\nExample:\n  fusenorm generate gpt2/ --ids 15496,11,995 -n 32");
+      "Prints the new ids with commas, and tokens/s on standard error.\n"
+      "An end-of-sequence id is printed and ends the list.\n\n"
+      "Example:\n  fusenorm generate gpt2/ --ids 15496,11,995 -n 32");
 }
 
 int Main(int argc, char** argv) {
@@ -133,8 +134,8 @@ int Main(int argc, char** argv) {
   DescribeRun(run, run_options);
   DescribeGenerate(generate, generate_options);
   app.footer(
-      "`fusenorm SUBCOMMAND --help` lists a subcommand's options. The environment variable\n"
-      "FUSENORM_TARGET (avx512, avx2, neon or baseline) picks a SIMD target.");
+      "`fusenorm SUBCOMMAND --help` lists a subcommand's options. The environment\n"
+      "variable FUSENORM_TARGET (avx512, avx2, neon or baseline) picks a SIMD target.");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

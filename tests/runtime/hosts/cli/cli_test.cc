@@ -29,7 +29,7 @@ TEST(Command, HelpListsEveryCommandAndItsOptions) {
     EXPECT_THAT(help, HasSubstr("  " + command + " "));
     EXPECT_THAT(Succeeds(folder, command + " --help"), HasSubstr("--threads"));
   }
-  ExpectFailure(folder, "", "Usage", 2);
+  ExpectFailure(folder, "", "[OPTIONS] [SUBCOMMAND]", 2);
   ExpectFailure(folder, "train", "train", 2);
   ExpectFailure(folder, "info --threads -1", "--threads", 2);
 }
