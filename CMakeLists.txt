@@ -27,11 +27,16 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+# Nothing here or fetched has modules, and scanning for them needs a tool that Clang may come without.
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 # The accuracy contract needs IEEE arithmetic exactly as written, whatever flags a host passes down.
 add_compile_options(-Wall -Wextra -Werror=switch -fno-fast-math -ffp-contract=off -fno-math-errno)
+
+# How a run path names the folder of the library or program that has it.
+set(FUSENORM_ORIGIN $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 
 include(cmake/layers.cmake)
 include(third_party/dependencies.cmake)

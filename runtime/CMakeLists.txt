@@ -34,7 +34,8 @@ function(fusenorm_product library layers)
       target_link_libraries(${library} INTERFACE $<$<NOT:$<LINK_LANGUAGE:CXX>>:${runtime}>)
     endforeach()
   elseif(NOT APPLE)
-    # Never unloaded: an idle oneTBB worker may still be returning through its code.
+    # Never unloaded: an idle oneTBB worker may still be returning through its code. Apple's
+    # linker has neither option.
     set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
     target_link_options(${library} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
     set_target_properties(${library} PROPERTIES LINK_DEPENDS ${exports})

@@ -8,11 +8,15 @@ nanobind_add_module(fusenorm_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fus
   native/array_view.cc native/bind_channels.cc native/bind_model.cc native/bind_rows.cc
   native/module.cc native/operands.cc native/python_threads.cc)
 target_link_libraries(fusenorm_python PRIVATE fusenorm fusenorm_base Python::NumPy ${CMAKE_DL_LIBS})
-target_link_options(fusenorm_python PRIVATE LINKER:--exclude-libs,ALL)
-set_target_properties(fusenorm_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH $ORIGIN)
+if(NOT APPLE)
+  target_link_options(fusenorm_python PRIVATE LINKER:--exclude-libs,ALL)
+endif()
+set_target_properties(fusenorm_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH ${FUSENORM_ORIGIN})
 
 # The wheel carries the oneTBB that it was built with, which may have been fetched for this build.
-set(tbb ${CMAKE_CURRENT_BINARY_DIR}/$<TARGET_SONAME_FILE_NAME:TBB::tbb>)
+# The loader asks for it by its SONAME. Intel's package declares none, and names the file so instead.
+set(soname $<PATH:GET_FILENAME,$<TARGET_SONAME_FILE_NAME:TBB::tbb>>)
+set(tbb ${CMAKE_CURRENT_BINARY_DIR}/$<IF:$<BOOL:${soname}>,${soname},$<TARGET_FILE_NAME:TBB::tbb>>)
 add_custom_command(TARGET fusenorm_python POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:TBB::tbb> ${tbb})
 install(TARGETS fusenorm_python LIBRARY DESTINATION fusenorm COMPONENT python)

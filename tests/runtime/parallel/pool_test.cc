@@ -44,12 +44,9 @@ struct Work {
   }
 
   void ExpectRightFromManyThreads(fusenorm_pool* pool) const {
-    std::vector<std::jthread> callers(12);
-    for (std::jthread& caller : callers) {
-      caller = std::jthread([&] {
-        for (int i = 0; i < 3; ++i) EXPECT_TRUE(RightOn(pool));
-      });
-    }
+    RunOnThreads(12, [&](size_t /*caller*/) {
+      for (int i = 0; i < 3; ++i) EXPECT_TRUE(RightOn(pool));
+    });
   }
 
   Problem problem{FUSENORM_LAYER_NORM, 1001, {}, 0};
@@ -99,8 +96,7 @@ TEST(HostPool, RefusesBadArguments) {
 
 TEST(Shards, HostsOwnThreadsGiveTheSameBits) {
   const auto run = [](const fusenorm_args& args) {
-    std::vector<std::jthread> threads(5);
-    for (size_t i = 0; i < 5; ++i) threads[i] = std::jthread([&args, i] { RunShard(args, i, 5); });
+    RunOnThreads(5, [&args](size_t i) { RunShard(args, i, 5); });
     return FUSENORM_OK;
   };
   EXPECT_TRUE(Solve(TheWork().problem, {.y = Replaces::kX, .run = run}) == TheWork().expected);
@@ -110,26 +106,31 @@ TEST(JobSlot, RunsEachTaskOnceWhateverHelpersDo) {
   constexpr size_t kSeats = 4;
   JobSlot slot;
   slot.Reserve(kSeats);
-  std::vector<std::jthread> helpers;
-  for (size_t seat = 1; seat < kSeats; ++seat) {
-    helpers.emplace_back([&slot, seat](const std::stop_token& stop) {
-      for (uint64_t last_job = 0; !stop.stop_requested(); std::this_thread::yield()) {
-        slot.Help(seat, last_job);
-      }
-    });
-  }
   const fusenorm_task task = [](void* runs, size_t i) {
     ++static_cast<int*>(runs)[i];
     if (i == 0) std::this_thread::yield();
   };
-  for (size_t job = 0; job < 300; ++job) {
-    std::vector<int> runs(2 + job % 11);
-    ASSERT_TRUE(slot.TryOpen({runs.size(), task, runs.data(), 0}, std::min(kSeats, runs.size())));
-    ASSERT_FALSE(slot.TryOpen({}, 1));
-    slot.Work(0, [] {});
-    slot.Close();
-    ASSERT_THAT(runs, testing::Each(1));
-  }
+  const auto run_jobs = [&] {
+    for (size_t job = 0; job < 300; ++job) {
+      std::vector<int> runs(2 + job % 11);
+      ASSERT_TRUE(slot.TryOpen({runs.size(), task, runs.data(), 0}, std::min(kSeats, runs.size())));
+      ASSERT_FALSE(slot.TryOpen({}, 1));
+      slot.Work(0, [] {});
+      slot.Close();
+      ASSERT_THAT(runs, testing::Each(1));
+    }
+  };
+  std::atomic<size_t> seated = 0;
+  std::atomic<bool> done = false;
+  RunOnThreads(kSeats, [&](size_t seat) {
+    ++seated;
+    if (seat == 0) {
+      while (seated < kSeats) std::this_thread::yield();
+      run_jobs();
+      done = true;
+    }
+    for (uint64_t last_job = 0; !done; std::this_thread::yield()) slot.Help(seat, last_job);
+  });
 }
 
 TEST(TbbPool, AnyThreadCountGivesTheSameBitsAndPrintsNothing) {

@@ -11,6 +11,13 @@
 namespace fusenorm::python {
 namespace {
 
+// The name that the library gives itself, by which the loader finds the copy that torch has loaded.
+#ifdef __APPLE__
+constexpr const char* kTorchLibrary = "@rpath/libtorch_cpu.dylib";
+#else
+constexpr const char* kTorchLibrary = "libtorch_cpu.so";
+#endif
+
 struct TorchAbi {
   using Range = void (*)(int64_t begin, int64_t end, void* context);
   int32_t (*parallel_for)(int64_t begin, int64_t end, int64_t grain, Range, void*) = nullptr;
@@ -20,7 +27,7 @@ struct TorchAbi {
 const TorchAbi& Torch() {
   static const TorchAbi kAbi = [] {
     TorchAbi abi;
-    void* library = dlopen("libtorch_cpu.so", RTLD_LAZY | RTLD_NOLOAD);
+    void* library = dlopen(kTorchLibrary, RTLD_LAZY | RTLD_NOLOAD);
     if (library == nullptr) return abi;
     abi.parallel_for =
         reinterpret_cast<decltype(abi.parallel_for)>(dlsym(library, "torch_parallel_for"));

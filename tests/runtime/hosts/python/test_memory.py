@@ -168,7 +168,8 @@ def test_thread_count_changes_no_bits(restore_threads):
     assert fusenorm.get_num_threads() == 1
     y = fusenorm.layer_norm(x)
     fusenorm.set_num_threads(2)
-    assert fusenorm.get_num_threads() == min(2, len(os.sched_getaffinity(0)))
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    assert fusenorm.get_num_threads() == min(2, cores)
     assert_same(fusenorm.layer_norm(x), y)
     assert_same(fusenorm.layer_norm(torch.tensor(x)), y)
     with pytest.raises(ValueError, match="n is -1"):

@@ -208,6 +208,7 @@ def test_copies_stay_patched_and_new_weights_take_effect(calls):
     assert len(calls) == 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="lists threads through /proc")
 def test_tensors_start_no_threads_beside_torchs_own():
     program = """
 import os, torch, fusenorm
