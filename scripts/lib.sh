@@ -75,15 +75,20 @@ need_python() {
   python -m pip install -q -c "$ROOT/scripts/constraints.txt" "$@" >&2
 }
 
-# need_conda NAME SPEC...: installs conda-forge packages into $CACHE/NAME. Fails without a client.
+# conda_forge COMMAND ARG...: runs a conda client on that channel alone. Fails without a client.
+conda_forge() {
+  local client
+  client=$(command -v micromamba || command -v mamba || command -v conda) ||
+    { say "this needs packages from conda-forge: install micromamba, mamba or conda"; return 1; }
+  "$client" "$1" --override-channels -c conda-forge "${@:2}"
+}
+
+# need_conda NAME SPEC...: installs conda-forge packages into $CACHE/NAME.
 need_conda() {
-  local prefix=$CACHE/$1 client
+  local prefix=$CACHE/$1
   shift
   [[ -f $prefix/.installed && $(<"$prefix/.installed") == "$*" ]] && return 0
-  client=$(command -v micromamba || command -v mamba || command -v conda) ||
-    { say "$* comes from conda-forge: install micromamba, mamba or conda"; return 1; }
   say "installing from conda-forge: $*"
   rm -rf "$prefix"
-  "$client" create -y -q -p "$prefix" --override-channels -c conda-forge "$@" >&2 &&
-    echo "$*" >"$prefix/.installed"
+  conda_forge create -y -q -p "$prefix" "$@" >&2 && echo "$*" >"$prefix/.installed"
 }

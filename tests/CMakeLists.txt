@@ -3,12 +3,14 @@ fusenorm_require(GTest)
 add_library(fusenorm_test_support OBJECT support/test_main.cc)
 target_link_libraries(fusenorm_test_support PUBLIC fusenorm_base GTest::gtest GTest::gmock)
 
-# fusenorm_test(<name> [EACH_TARGET] SOURCES ...) builds <name>_test. With EACH_TARGET, CTest runs it
-# once per SIMD target, as <name>.<target>, and reports a target that the CPU lacks as skipped.
+# fusenorm_test(<name> [KERNELS] [EACH_TARGET] SOURCES ...) builds <name>_test. With KERNELS, it links
+# fusenorm::kernels alone. With EACH_TARGET, CTest runs it once per SIMD target, as <name>.<target>,
+# and reports a target that the CPU lacks as skipped.
 function(fusenorm_test name)
-  cmake_parse_arguments(arg "EACH_TARGET" "" "SOURCES" ${ARGN})
+  cmake_parse_arguments(arg "KERNELS;EACH_TARGET" "" "SOURCES" ${ARGN})
   add_executable(${name}_test ${arg_SOURCES})
-  target_link_libraries(${name}_test PRIVATE fusenorm_test_support fusenorm_internal)
+  target_link_libraries(${name}_test PRIVATE fusenorm_test_support
+    $<IF:$<BOOL:${arg_KERNELS}>,fusenorm_kernels,fusenorm_internal>)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   # Test bodies are mostly macro expansions, which take long to optimize and gain nothing.
   target_compile_options(${name}_test PRIVATE -O0)
@@ -23,20 +25,26 @@ function(fusenorm_test name)
   endforeach()
 endfunction()
 
-add_library(fusenorm_norm_reference STATIC support/matrix.cc support/norm_problem.cc
+add_library(fusenorm_norm_reference OBJECT support/matrix.cc support/norm_problem.cc
   support/random_problem.cc support/norm_reference.cc support/channel_problem.cc)
-target_link_libraries(fusenorm_norm_reference PUBLIC fusenorm_internal)
+target_link_libraries(fusenorm_norm_reference PUBLIC fusenorm_base)
 target_compile_options(fusenorm_norm_reference PRIVATE -O2)
 
 # norm_test is what the emulated targets run, so it holds nothing large and no threads.
-fusenorm_test(norm EACH_TARGET SOURCES
+fusenorm_test(norm KERNELS EACH_TARGET SOURCES
   simd/norm/hard_rows_test.cc simd/norm/property_test.cc simd/vec/conversion_test.cc
   simd/norm/fusion_test.cc simd/norm/streaming_test.cc simd/channel/channel_norm_test.cc
   runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc)
+target_link_libraries(norm_test PRIVATE fusenorm_norm_reference)
+if(FUSENORM_KERNELS_ONLY)
+  return()
+endif()
+
 fusenorm_test(large_input SOURCES simd/norm/large_input_test.cc)
 fusenorm_test(pool SOURCES runtime/parallel/pool_test.cc)
 add_executable(error_table simd/norm/error_table.cc)
-foreach(program norm_test large_input_test pool_test error_table)
+target_link_libraries(error_table PRIVATE fusenorm_kernels)
+foreach(program large_input_test pool_test error_table)
   target_link_libraries(${program} PRIVATE fusenorm_norm_reference)
 endforeach()
 
