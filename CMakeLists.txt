@@ -38,6 +38,9 @@ add_compile_options(-Wall -Wextra -Werror=switch -fno-fast-math -ffp-contract=of
 # How a run path names the folder of the library or program that has it.
 set(FUSENORM_ORIGIN $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
 
+# A unique symbol would keep a library that links the kernels from ever being unloaded.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)
+
 include(cmake/layers.cmake)
 include(third_party/dependencies.cmake)
 

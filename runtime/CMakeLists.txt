@@ -1,20 +1,23 @@
 fusenorm_layer(parallel KERNELS SOURCES parallel/host_pool.cc)
 
 fusenorm_layer(norm_ops KERNELS SOURCES
-  ops/channel_checks.cc ops/channel_norm.cc ops/norm.cc ops/norm_checks.cc ops/operands.cc)
+  ops/channel_checks.cc ops/channel_norm.cc ops/norm.cc ops/norm_checks.cc ops/operands.cc
+  ops/row_parts.cc)
 # Pairing two counters in a vector stalls on the stores before it, which a one-row call notices.
 set_source_files_properties(ops/norm_checks.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
-fusenorm_layer(norm_api KERNELS SOURCES api/library_api.cc api/norm_api.cc api/pool_api.cc)
+fusenorm_layer(norm_api KERNELS SOURCES
+  api/init_api.cc api/library_api.cc api/norm_api.cc api/pool_api.cc)
 set_source_files_properties(api/library_api.cc PROPERTIES
   COMPILE_DEFINITIONS FUSENORM_VERSION="${PROJECT_VERSION}")
 
 if(NOT FUSENORM_KERNELS_ONLY)
-  fusenorm_layer(tbb_pool SOURCES parallel/tbb_pool.cc)
+  fusenorm_layer(tbb_pool SOURCES
+    parallel/cpu_quota.cc parallel/own_pool.cc parallel/tbb_workers.cc parallel/thread.cc)
   target_link_libraries(fusenorm_tbb_pool PRIVATE TBB::tbb)
   fusenorm_layer(executor_ops SOURCES ops/attention.cc ops/matmul.cc ops/pointwise.cc)
   add_subdirectory(executor)
-  fusenorm_layer(model_api SOURCES api/model_api.cc api/tbb_pool_api.cc)
+  fusenorm_layer(model_api SOURCES api/model_api.cc api/model_init_api.cc api/tbb_pool_api.cc)
 endif()
 
 # What a static library of C++ needs when a C compiler links it.

@@ -19,7 +19,8 @@ PUBLIC_FLAGS = ["-Iruntime/include", "-Wall", "-Wextra"]
 
 def flags_of(command: str) -> list[str]:
     words = shlex.split(command)
-    return [*words[1 : words.index("-o")], "-Wno-unknown-warning-option"]
+    flags = [word for word in words[1 : words.index("-o")] if word != "-fno-gnu-unique"]
+    return [*flags, "-Wno-unknown-warning-option"]
 
 
 def variants(source: Path, commands: list[str]) -> list[list[str]]:

@@ -42,13 +42,34 @@ endif()
 
 fusenorm_test(large_input SOURCES simd/norm/large_input_test.cc)
 fusenorm_test(pool SOURCES runtime/parallel/pool_test.cc)
+fusenorm_test(sharding SOURCES runtime/parallel/sharding_test.cc)
+fusenorm_test(guest EACH_TARGET SOURCES runtime/api/guest_test.cc)
 add_executable(error_table simd/norm/error_table.cc)
 target_link_libraries(error_table PRIVATE fusenorm_kernels)
-foreach(program large_input_test pool_test error_table)
+foreach(program large_input_test pool_test sharding_test guest_test error_table)
   target_link_libraries(${program} PRIVATE fusenorm_norm_reference)
 endforeach()
 
 set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+
+# Someone's plug-in, which is nothing but the kernels.
+add_library(test_plugin MODULE runtime/api/plugin.c)
+target_link_libraries(test_plugin PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,fusenorm_kernels>)
+set_target_properties(test_plugin PROPERTIES LINKER_LANGUAGE CXX)
+add_dependencies(guest_test test_plugin)
+target_link_libraries(guest_test PRIVATE ${CMAKE_DL_LIBS})
+set(plain_build 1)
+if(CMAKE_CXX_FLAGS MATCHES sanitize)
+  set(plain_build 0)
+endif()
+target_compile_definitions(guest_test PRIVATE ${fixtures} FUSENORM_PLAIN_BUILD=${plain_build}
+  FUSENORM_PLUGIN="$<TARGET_FILE:test_plugin>")
+if(plain_build AND CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_LIBRARY_ARCHITECTURE MATCHES gnu
+    AND NOT CMAKE_CROSSCOMPILING)
+  fusenorm_test(process SOURCES runtime/parallel/process_test.cc)
+  target_link_libraries(process_test PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 add_subdirectory(runtime/executor)
 add_subdirectory(runtime/hosts)
 add_subdirectory(bench)

@@ -6,6 +6,8 @@
 fusenorm_status fusenorm_pool_create(size_t threads, fusenorm_pool** pool) {
   return fusenorm::Guard([&] {
     fusenorm::RequireNonNull(pool, "pool");
-    *pool = fusenorm::MakeTbbPool(threads).release();
+    const size_t available = fusenorm::AvailableThreads();
+    *pool =
+        fusenorm::MakeOwnPool(threads == 0 || threads > available ? available : threads).release();
   });
 }

@@ -46,10 +46,11 @@ size_t Nanos(const AttentionCall& call) {
   return call.shape.kv_heads * Tiles(call) * (keys + 1) * call.shape.head_dim / 2;
 }
 
-void AttendTile(const AttentionCall& call, size_t kv_head, size_t tile) {
+void Attend(const AttentionCall& call, size_t kv_head, Range queries) {
   const simd::AttentionKernels& kernels = ActiveAttentionKernels();
-  const size_t first = tile * kernels.tile_rows;
-  kernels.attend(call, kv_head, first, std::min(kernels.tile_rows, Queries(call) - first));
+  for (size_t first = queries.begin; first < queries.end; first += kernels.tile_rows) {
+    kernels.attend(call, kv_head, first, std::min(kernels.tile_rows, queries.end - first));
+  }
 }
 
 // All threads store the sequence's keys, and then share its queries.
@@ -59,14 +60,19 @@ void RunSequence(const AttentionCall& call, Pool* pool) {
   ForEachRange(pool, stores, /*nanos=*/stores * call.shape.head_dim, [&](Range range) {
     for (size_t i = range.begin; i < range.end; ++i) store(call, i / call.tokens, i % call.tokens);
   });
-  const size_t tiles = Tiles(call);
-  ForEachRange(pool, call.shape.kv_heads * tiles, Nanos(call), [&](Range range) {
-    for (size_t i = range.begin; i < range.end; ++i) AttendTile(call, i / tiles, i % tiles);
-  });
+  // Whole tiles, unless there are too few to go round.
+  const size_t kv_heads = call.shape.kv_heads;
+  const size_t queries = Queries(call);
+  const size_t unit = std::clamp<size_t>(kv_heads * queries / ThreadsFor(pool, Nanos(call)), 1,
+                                         ActiveAttentionKernels().tile_rows);
+  ForEachRowPart(pool, kv_heads, DivCeil(queries, unit), Nanos(call),
+                 [&](size_t head, Range units) {
+                   Attend(call, head, {units.begin * unit, std::min(units.end * unit, queries)});
+                 });
 }
 
 // Each shard takes whole KV heads of whole sequences through a slot of scratch of its own, so their
-// keys never leave its core. Does nothing, and says so, if that would leave threads idle.
+// keys never leave its core. Does nothing, and says so, if sharing each sequence is better.
 bool TryByHeads(const AttentionArgs& args, Pool* pool) {
   const simd::AttentionShape& shape = args.shape;
   constexpr size_t kMinShardsPerThread = 4;
@@ -74,12 +80,17 @@ bool TryByHeads(const AttentionArgs& args, Pool* pool) {
   const size_t longest = *std::max_element(args.lengths.begin(), args.lengths.end());
   const size_t slot_floats = HeadFloats(shape, longest);
   const size_t units = args.lengths.size() * shape.kv_heads;
-  const size_t most_shards =
-      std::min(units, shape.kv_heads * HeadFloats(shape, args.context) / slot_floats);
-  if (pool != nullptr && most_shards < kMinShardsPerThread * pool->threads) return false;
-
+  const size_t slots = KeysAndValuesBytes(shape, args.context) / sizeof(float) / slot_floats;
+  const size_t most_shards = std::min(units, slots);
   size_t nanos = 0;
   for (const size_t length : args.lengths) nanos += Nanos(SequenceAt(args, 0, length));
+  const size_t threads = ThreadsFor(pool, nanos);
+  const size_t by_sequence = ThreadsFor(pool, nanos / args.lengths.size());
+  if (threads > 1 && most_shards < kMinShardsPerThread * threads &&
+      by_sequence >= std::min(threads, most_shards)) {
+    return false;
+  }
+
   const size_t shards = ShardCount(pool, most_shards, nanos);
   ForEachShard(pool, shards, nanos, [&](size_t shard) {
     const Range range = ShardOf(units, shard, shards);
@@ -91,7 +102,7 @@ bool TryByHeads(const AttentionArgs& args, Pool* pool) {
       head.cache += shard * slot_floats;
       const size_t kv_head = unit % shape.kv_heads;
       for (size_t token = 0; token < head.tokens; ++token) kernels.store(head, kv_head, token);
-      for (size_t i = 0, tiles = Tiles(head); i < tiles; ++i) AttendTile(head, kv_head, i);
+      Attend(head, kv_head, {0, Queries(head)});
     }
   });
   return true;
@@ -100,7 +111,10 @@ bool TryByHeads(const AttentionArgs& args, Pool* pool) {
 }  // namespace
 
 size_t KeysAndValuesBytes(const simd::AttentionShape& shape, size_t context) {
-  return shape.kv_heads * HeadFloats(shape, context) * sizeof(float);
+  // An encoder has room for this many threads to take a head of a short sequence each.
+  constexpr size_t kSlots = 64;
+  const size_t least = shape.causal ? 0 : kSlots * HeadFloats(shape, 1);
+  return std::max(shape.kv_heads * HeadFloats(shape, context), least) * sizeof(float);
 }
 
 void RunAttention(const AttentionArgs& args, Pool* pool) {

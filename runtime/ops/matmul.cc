@@ -10,8 +10,6 @@ namespace {
 // Roughly what one core does in a nanosecond.
 constexpr size_t kBytesPerNano = 16;
 constexpr size_t kProductsPerNano = 40;
-// Rows are split only when there are too few panels to go round, and not finer than this.
-constexpr size_t kMinShardRows = 24;
 
 }  // namespace
 
@@ -22,10 +20,12 @@ void RunMatmul(const simd::MatmulCall& call, Pool* pool) {
   const size_t products = call.rows * panels * kernel.panel_rows * weights.inputs;
   const size_t nanos =
       std::max(kernel.packed_bytes(weights) / kBytesPerNano, products / kProductsPerNano);
-  const size_t shards =
-      ShardCount(pool, panels * std::max<size_t>(1, call.rows / kMinShardRows), nanos);
-  const size_t across = std::min(shards, panels);
-  const size_t down = shards / across;
+  // Rows are split only when there are too few panels to go round, since each share of them reads
+  // the weights again.
+  const size_t across = ShardCount(pool, panels, nanos);
+  const size_t threads = ThreadsFor(pool, nanos);
+  // Several shards for each thread, as they will not share out evenly.
+  const size_t down = across >= threads ? 1 : std::min(call.rows, DivCeil(4 * threads, across));
   ForEachShard(pool, across * down, nanos, [&](size_t shard) {
     const Range rows = ShardOf(call.rows, shard % down, down);
     simd::MatmulCall share = call;
@@ -39,12 +39,11 @@ void RunMatmul(const simd::MatmulCall& call, Pool* pool) {
 
 void RunLookUp(std::span<const simd::PackedMatrix* const> tables, std::span<const Tensor> indices,
                float scale, size_t tokens, const Tensor& y, Pool* pool) {
-  ForEachRange(pool, tokens, /*nanos=*/tokens * y.cols, [&](Range range) {
-    for (size_t token = range.begin; token < range.end; ++token) {
-      for (size_t i = 0; i < tables.size(); ++i) {
-        const auto row = static_cast<size_t>(indices[i].Index(token));
-        tables[i]->kernel->read_row(*tables[i], row, scale, /*accumulate=*/i > 0, y.Row(token));
-      }
+  ForEachColumnPart(pool, tokens, y.cols, /*nanos=*/tokens * y.cols, [&](size_t token, Range cols) {
+    for (size_t i = 0; i < tables.size(); ++i) {
+      const auto row = static_cast<size_t>(indices[i].Index(token));
+      tables[i]->kernel->read_row(*tables[i], row, cols.begin, cols.end, scale,
+                                  /*accumulate=*/i > 0, y.Row(token));
     }
   });
 }

@@ -1,9 +1,12 @@
 #include "runtime/ops/norm.h"
 
 #include <algorithm>
+#include <atomic>
+#include <optional>
 
 #include "runtime/ops/norm_checks.h"
 #include "runtime/ops/operands.h"
+#include "runtime/ops/row_parts.h"
 #include "runtime/parallel/shard.h"
 #include "simd/stats/welford.h"
 
@@ -20,20 +23,45 @@ size_t EstimatedNanos(const NormCall& call) {
   return call.rows * call.cols / 20 * steps;
 }
 
+// Collects the first row whose NaN the output cannot show.
+class NanRows {
+ public:
+  explicit NanRows(NormCall& call) {
+    if (call.y_fixed_scale != 0) call.nan_row = &first_;
+  }
+
+  void FailIfAny() const {
+    const size_t row = first_.load(std::memory_order_relaxed);
+    if (row == simd::kNoRow) return;
+    Fail(
+        FUSENORM_NAN_ROW,
+        "row %zu of y holds a NaN, which int8 with y_fixed_scale cannot show: its NaNs are code 0, "
+        "and the other rows are written",
+        row);
+  }
+
+ private:
+  std::atomic<size_t> first_{simd::kNoRow};
+};
+
 // Returns false for an empty call. The checks need the default mode too: a NaN must not trap, nor a
 // subnormal read as 0. A host's parallel-for gets the caller's own mode.
 bool ResolveAndRun(NormCall& call, Pool* pool) {
   const auto kernel = simd::ActiveNormKernels().rows;
-  {
-    const DefaultFloatMode mode;
-    if (!ResolveNormCall(call)) return false;
-    if (ShardCount(pool, call.rows, EstimatedNanos(call)) == 1) {
-      kernel(call, 0, call.rows);
-      return true;
+  std::optional<DefaultFloatMode> mode(std::in_place);
+  if (!ResolveNormCall(call)) return false;
+  NanRows nan_rows(call);
+  const size_t nanos = EstimatedNanos(call);
+  if (ThreadsFor(pool, nanos) == 1) {
+    kernel(call, 0, call.rows);
+  } else {
+    mode.reset();
+    if (!RunInRowParts(call, pool, nanos)) {
+      ForEachRange(pool, call.rows, nanos,
+                   [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
     }
   }
-  ForEachRange(pool, call.rows, EstimatedNanos(call),
-               [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
+  nan_rows.FailIfAny();
   return true;
 }
 
@@ -54,7 +82,9 @@ void RunNormShard(const fusenorm_args& args, size_t index, size_t count) {
   if (!ResolveNormCall(call)) return;
   const auto kernel = simd::ActiveNormKernels().rows;
   const Range rows = ShardOf(call.rows, index, count);
+  NanRows nan_rows(call);
   if (rows.begin != rows.end) kernel(call, rows.begin, rows.end);
+  nan_rows.FailIfAny();
 }
 
 void ComputeNormMoments(const fusenorm_args& args, fusenorm_moments* moments, Pool* pool) {

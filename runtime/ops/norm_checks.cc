@@ -106,6 +106,7 @@ void CheckGivenMoments(const NormCall& call) {
 
 bool ResolveNormCall(NormCall& call) {
   CheckOptions(call);
+  if (call.x_scale == 0) call.x_scale = 1;
   ResolveGroups(call);
   const size_t rows = call.rows;
   const size_t cols = call.cols;

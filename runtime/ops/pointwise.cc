@@ -9,36 +9,36 @@ namespace fusenorm {
 
 void RunAdd(const Tensor& a, const Tensor& b, size_t tokens, const Tensor& y, Pool* pool) {
   const auto add = simd::ActivePointwiseKernels().add;
-  ForEachRange(pool, tokens, /*nanos=*/tokens * y.cols / 6, [&](Range range) {
-    for (size_t token = range.begin; token < range.end; ++token) {
-      add(a.Row(token), b.Row(token), y.cols, y.Row(token));
-    }
-  });
+  ForEachColumnPart(pool, tokens, y.cols, /*nanos=*/tokens * y.cols / 6,
+                    [&](size_t token, Range cols) {
+                      add(a.Row(token) + cols.begin, b.Row(token) + cols.begin, cols.size(),
+                          y.Row(token) + cols.begin);
+                    });
 }
 
 void RunRopeAngles(const Tensor& positions, std::span<const float> frequencies, size_t tokens,
                    const Tensor& angles, Pool* pool) {
   const size_t half = frequencies.size();
-  ForEachRange(pool, tokens, /*nanos=*/tokens * half * 20, [&](Range range) {
-    for (size_t token = range.begin; token < range.end; ++token) {
-      const auto position = static_cast<float>(positions.Index(token));
-      float* row = angles.Row(token);
-      for (size_t j = 0; j < half; ++j) {
-        // Rounded to float32, as it was when the models were trained.
-        const double angle = position * frequencies[j];
-        row[j] = static_cast<float>(std::cos(angle));
-        row[half + j] = static_cast<float>(std::sin(angle));
-      }
-    }
-  });
+  ForEachColumnPart(pool, tokens, half, /*nanos=*/tokens * half * 20,
+                    [&](size_t token, Range cols) {
+                      const auto position = static_cast<float>(positions.Index(token));
+                      float* row = angles.Row(token);
+                      for (size_t j = cols.begin; j < cols.end; ++j) {
+                        // Rounded to float32, as it was when the models were trained.
+                        const double angle = position * frequencies[j];
+                        row[j] = static_cast<float>(std::cos(angle));
+                        row[half + j] = static_cast<float>(std::sin(angle));
+                      }
+                    });
 }
 
 void RunRope(const Tensor& x, const Tensor& angles, size_t tokens, const Tensor& y, Pool* pool) {
   const auto rotate = simd::ActivePointwiseKernels().rotate;
-  ForEachRange(pool, tokens, /*nanos=*/tokens * x.cols / 4, [&](Range range) {
-    for (size_t token = range.begin; token < range.end; ++token) {
-      rotate(x.Row(token), angles.Row(token), x.cols / angles.cols, angles.cols / 2, y.Row(token));
-    }
+  const size_t nanos = tokens * x.cols / 4;
+  ForEachRowPart(pool, tokens, x.cols / angles.cols, nanos, [&](size_t token, Range heads) {
+    const size_t col = heads.begin * angles.cols;
+    rotate(x.Row(token) + col, angles.Row(token), heads.size(), angles.cols / 2,
+           y.Row(token) + col);
   });
 }
 

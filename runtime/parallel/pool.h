@@ -37,7 +37,10 @@ namespace fusenorm {
 using Pool = fusenorm_pool;
 
 std::unique_ptr<Pool> MakeHostPool(fusenorm_parallel_for parallel_for, void* host, size_t threads);
-std::unique_ptr<Pool> MakeTbbPool(size_t threads);
+// How many threads this process may use.
+size_t AvailableThreads();
+// Of at most `threads`, from 1 to what oneTBB may start, or fewer if the system refuses some.
+std::unique_ptr<Pool> MakeOwnPool(size_t threads);
 
 }  // namespace fusenorm
 

@@ -4,6 +4,7 @@
 #define FUSENORM_SIMD_CHANNEL_LAST_INL_H_
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "simd/channel/output-inl.h"
@@ -69,6 +70,37 @@ inline HWY_NOINLINE void WriteColumns(const ChannelCall& call, InputElements x, 
   }
 }
 
+// WriteColumns for a column range in which `count` columns are extreme. A band of rows is written
+// as usual, and then those columns again, from values that were taken first since y may be x.
+template <class ChannelAt>
+HWY_NOINLINE void WriteWithExtremes(const ChannelCall& call, const ColumnRange& range,
+                                    const ColumnScales& scales, const uint16_t* extremes,
+                                    size_t count, const ChannelAt& channel_at) {
+  static constexpr size_t kRoom = 2 * kMaxColumns;
+  float exact[kRoom];
+  ChannelCall in_cache = call;
+  in_cache.stream = false;
+  const size_t bytes = ElementBytes(call.y.type);
+  for (size_t first = 0; first < range.rows; first += kRoom / count) {
+    const size_t rows = std::min(kRoom / count, range.rows - first);
+    const InputElements x = InputElements(call.x).From(range.offset + first * call.channels);
+    const OutputElements y = OutputElements(call.y).From(range.offset + first * call.channels);
+    for (size_t k = 0; k < count; ++k) {
+      const ChannelScale channel = channel_at(extremes[k]);
+      for (size_t r = 0; r < rows; ++r)
+        exact[k * rows + r] = channel.Exact(x.Value(r * call.channels + extremes[k]));
+    }
+    WriteColumns(in_cache, x, y, rows * range.channels, range.channels, call.channels, scales);
+    const OutputElements finished(exact, call.y.type);  // No wider than what it replaces.
+    WriteChannels(in_cache, {exact, FUSENORM_F32}, finished, count * rows,
+                  [](size_t, Floats v) FUSENORM_LAMBDA { return v; });
+    for (size_t k = 0; k < count; ++k) {
+      for (size_t r = 0; r < rows; ++r)
+        std::memcpy(y.At(r * call.channels + extremes[k]), finished.At(k * rows + r), bytes);
+    }
+  }
+}
+
 inline void ApplyChannelsLast(const ChannelCall& call, SetRange set_range, size_t begin, size_t end,
                               const Moments* moments) {
   ColumnScales scales;
@@ -83,31 +115,23 @@ inline void ApplyChannelsLast(const ChannelCall& call, SetRange set_range, size_
     const size_t period = whole ? std::min(std::lcm(range.channels, kChunk),
                                            kMaxColumns / range.channels * range.channels)
                                 : range.channels;
-    bool any_extreme = false;
+    uint16_t extremes[kMaxColumns];
+    size_t extreme_count = 0;
     for (size_t c = 0; c < range.channels; ++c) {
       const ChannelScale one = channel(c);
       const Scale scale = one.scale();
-      any_extreme |= one.extreme();
+      if (one.extreme()) extremes[extreme_count++] = static_cast<uint16_t>(c);
       for (size_t i = c; i < period; i += range.channels) {
         scales.mean[i] = scale.mean;
         scales.factor[i] = scale.factor;
         scales.shift[i] = scale.shift;
       }
     }
-    const InputElements x = InputElements(call.x).From(range.offset);
-    const OutputElements y = OutputElements(call.y).From(range.offset);
-    if (!any_extreme) {
-      const size_t stride = whole ? period : call.channels;
-      return WriteColumns(call, x, y, range.rows * range.channels, period, stride, scales);
-    }
-    for (size_t offset = 0; offset < range.rows * call.channels; offset += call.channels) {
-      float row[kMaxColumns];
-      for (size_t c = 0; c < range.channels; ++c) {
-        const ChannelScale one = channel(c);
-        row[c] = one.extreme() ? one.Exact(x.Value(offset + c)) : x.Value(offset + c);
-      }
-      WriteColumns(call, {row, FUSENORM_F32}, y.From(offset), range.channels, period, 0, scales);
-    }
+    if (extreme_count != 0)
+      return WriteWithExtremes(call, range, scales, extremes, extreme_count, channel);
+    WriteColumns(call, InputElements(call.x).From(range.offset),
+                 OutputElements(call.y).From(range.offset), range.rows * range.channels, period,
+                 whole ? period : call.channels, scales);
   });
   if (call.stream) hwy::FlushStream();
 }

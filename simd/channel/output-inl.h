@@ -21,15 +21,17 @@ class ChannelScale {
       : moments_(moments) {
     const InputElements weight(call.weight);
     const InputElements bias(call.bias);
-    factor_ = InverseStd(moments.m2 / moments.count, call.eps);
-    if (weight.present()) factor_ *= weight.Value(channel);
+    const double inverse_std = InverseStd(moments.m2 / moments.count, call.eps);
+    factor_ = weight.present() ? inverse_std * weight.Value(channel) : inverse_std;
     if (bias.present()) bias_ = bias.Value(channel);
+    // A factor that is small because its weight is, as in a pruned network, needs only to be a
+    // normal float. A given mean can be far enough from x for their difference to overflow.
+    const bool small_weight =
+        inverse_std > 0x1p-60 && std::fabs(factor_) >= 0x1p-126 && std::fabs(factor_) < 1;
+    extreme_ = !(FitsFloat(factor_) || small_weight) || std::fabs(moments.mean()) > 0x1p100;
   }
 
-  // A given mean can be far enough from x for their difference to overflow.
-  HWY_INLINE bool extreme() const {
-    return !FitsFloat(factor_) || std::fabs(moments_.mean()) > 0x1p100;
-  }
+  HWY_INLINE bool extreme() const { return extreme_; }
 
   // An extreme channel's values go through Exact, and then through a scale that changes nothing.
   HWY_INLINE Scale scale() const {
@@ -41,6 +43,7 @@ class ChannelScale {
   const Moments& moments_;
   double factor_;
   double bias_ = -0.0;
+  bool extreme_;
 };
 
 // Writes y for `count` values of x. scaled(i, vector of x at i) gives the vector before any SiLU.

@@ -34,15 +34,15 @@ struct FloatLayout {
     });
   }
 
-  static void ReadRow(const PackedMatrix& matrix, size_t row, float scale, bool accumulate,
-                      float* y) {
+  static void ReadRow(const PackedMatrix& matrix, size_t row, size_t begin, size_t end, float scale,
+                      bool accumulate, float* y) {
     const T* from = RowStart(matrix, row);
-    size_t i = 0;
-    for (; kCols == 1 && i + kLanes <= matrix.inputs; i += kLanes) {
+    size_t i = begin;
+    for (; kCols == 1 && i + kLanes <= end; i += kLanes) {
       const Floats value = hn::Mul(Widen(from + i), hn::Set(df, scale));
       hn::StoreU(accumulate ? hn::Add(value, hn::LoadU(df, y + i)) : value, df, y + i);
     }
-    for (; i < matrix.inputs; ++i) {
+    for (; i < end; ++i) {
       const float value = ToFloat(from[i * kCols]) * scale;
       y[i] = accumulate ? value + y[i] : value;
     }

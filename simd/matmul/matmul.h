@@ -59,8 +59,9 @@ struct ProductKernel {
   size_t (*packed_bytes)(const PackedMatrix& matrix);
   // Parts that do not overlap may be packed at once.
   void (*pack)(const PackedMatrix& matrix, const MatrixPart& part);
-  // y = a row of the matrix times `scale`, or with `accumulate` that plus y.
-  void (*read_row)(const PackedMatrix& matrix, size_t row, float scale, bool accumulate, float* y);
+  // For i in [begin, end): y[i] = matrix[row, i] * scale, or with `accumulate` that plus y[i].
+  void (*read_row)(const PackedMatrix& matrix, size_t row, size_t begin, size_t end, float scale,
+                   bool accumulate, float* y);
   // Computes the outputs of some panels. Null for a table.
   void (*multiply)(const MatmulCall& call, size_t first_panel, size_t end_panel);
 };

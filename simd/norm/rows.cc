@@ -15,7 +15,7 @@ bool IsPlain(const NormCall& call) {
          (call.kind == FUSENORM_LAYER_NORM || call.bias.data == nullptr) && call.x_scale == 1 &&
          call.x_bias.data == nullptr && call.gate.data == nullptr &&
          (type == FUSENORM_F32 || !add || !call.unrounded_sum) && call.moments == nullptr &&
-         call.moments_out == nullptr && call.gain.data == nullptr;
+         call.moments_out == nullptr && call.gain.data == nullptr && call.part == nullptr;
 }
 
 void Rows(const NormCall& call, size_t begin, size_t end) {

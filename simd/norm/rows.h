@@ -4,14 +4,27 @@
 #ifndef FUSENORM_SIMD_NORM_ROWS_H_
 #define FUSENORM_SIMD_NORM_ROWS_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 
 #include "fusenorm/fusenorm.h"
 #include "simd/dispatch/target.h"
+#include "simd/stats/welford.h"
 
 namespace fusenorm::simd {
+
+// For a call over some columns of a longer row: what the parts need to know of each other. A call
+// that has an output here writes no other.
+struct RowPart {
+  const Moments* moments = nullptr;  // Of the whole group that these columns lie in.
+  Moments* moments_out = nullptr;    // Receives those of each stat block.
+  const float* largest = nullptr;    // The whole row's largest |y|, for a per-token scale.
+  float* largest_out = nullptr;      // Receives that of these columns.
+};
+
+inline constexpr size_t kNoRow = SIZE_MAX;
 
 // Arguments of the current size, with every default resolved: strides, groups and weight_cols are
 // not 0.
@@ -25,6 +38,10 @@ struct NormCall : fusenorm_args {
   bool stream = false;    // The call outgrows the cache, so its stores should bypass it.
   fusenorm_input gain{};  // WeightNorm: [rows]; z is multiplied by gain / sqrt(width).
   fusenorm_moments* moments_out = nullptr;  // If set, the one output.
+  const RowPart* part = nullptr;
+  size_t first_row = 0;  // Of the whole call, at which this one starts.
+  // For int8 with a fixed scale: lowered to each row, of the whole call, whose y holds a NaN.
+  std::atomic<size_t>* nan_row = nullptr;
 };
 
 struct NormKernels {

@@ -1,4 +1,4 @@
-// What the executor's tests share: seeded values, comparisons, and a pool that splits all it can.
+// What the executor's tests share: seeded values and comparisons.
 
 #ifndef FUSENORM_TESTS_SUPPORT_EXECUTOR_SUPPORT_H_
 #define FUSENORM_TESTS_SUPPORT_EXECUTOR_SUPPORT_H_
@@ -14,6 +14,7 @@
 
 #include "fusenorm/fusenorm.h"
 #include "runtime/parallel/pool.h"
+#include "tests/support/thread_pools.h"
 
 namespace fusenorm {
 
@@ -39,14 +40,7 @@ testing::AssertionResult SameBits(std::span<const float> a, std::span<const floa
 testing::AssertionResult Refused(const std::function<void()>& body, const std::string& words,
                                  fusenorm_status status = FUSENORM_INVALID_ARGUMENT);
 
-// Finds any work worth sharding, and runs the shards backwards on the calling thread.
-class EagerPool final : public Pool {
- public:
-  explicit EagerPool(size_t threads) : Pool(threads, /*min_shard_nanos=*/1) {}
-  void Run(const Job& job) override {
-    for (size_t i = job.count; i-- > 0;) job.task(job.context, i);
-  }
-};
+using test::EagerPool;
 
 }  // namespace fusenorm
 

@@ -172,13 +172,16 @@ Outputs Solve(const Problem& problem, const Placement& placement) {
   }
   if (problem.y_type == FUSENORM_I8 && problem.y_fixed_scale == 0) args.y_scales = scales.floats();
 
-  if (placement.run(args) != FUSENORM_OK) throw std::runtime_error(fusenorm_last_error());
+  const fusenorm_status status = placement.run(args);
+  if (status != FUSENORM_OK && status != FUSENORM_NAN_ROW)
+    throw std::runtime_error(fusenorm_last_error());
   stage.CheckInputsUnchanged();
   return {.y = CanonicalOutput(problem.y_type, y.Read()),
           .sum = sum != nullptr ? Canonical(*problem.sum_type, sum->Read()) : Bytes(),
           .y_scales = args.y_scales != nullptr ? Canonical(FUSENORM_F32, scales.Read()) : Bytes(),
           .mean = Canonical(FUSENORM_F32, mean.Read()),
-          .inv_std = Canonical(FUSENORM_F32, inv_std.Read())};
+          .inv_std = Canonical(FUSENORM_F32, inv_std.Read()),
+          .nan_row = status == FUSENORM_NAN_ROW ? fusenorm_last_error() : ""};
 }
 
 std::vector<float> SolveY(const Problem& problem) {

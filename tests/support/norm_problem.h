@@ -45,6 +45,7 @@ struct Problem {
 // Dense, with canonical NaNs.
 struct Outputs {
   Bytes y, sum, y_scales, mean, inv_std;
+  std::string nan_row = {};  // The message, if the status was FUSENORM_NAN_ROW.
   bool operator==(const Outputs&) const = default;
 };
 
@@ -84,7 +85,7 @@ class PlacedRows {
   GuardedBuffer buffer_;
 };
 
-// Throws if the call fails, or writes to a gap or to an input that it does not replace.
+// Throws if the call is refused, or writes to a gap or to an input that it does not replace.
 Outputs Solve(const Problem& problem, const Placement& placement = {});
 
 // y, for a problem with a float y_type.

@@ -133,8 +133,15 @@ std::vector<float> ReferenceSum(const Problem& p) {
 
 double WorstError(const Problem& p, const std::vector<float>& y) {
   double worst = 0;
+  const std::vector<float> ungated =
+      Gated(p, FUSENORM_GATE_BEFORE) ? ReferenceSum(p) : std::vector<float>();
   ForEachGroup(p, [&](size_t group, const std::vector<double>& s, const Exact& exact) {
     const double root_mean_square = std::sqrt(exact.variance + exact.mean * exact.mean);
+    // What underflow can take from a value that is gated before the norm.
+    double lost = 0x1p-148;
+    for (size_t at = group * s.size(); !ungated.empty() && at < (group + 1) * s.size(); ++at) {
+      if (p.gate.values[at] < -87) lost = std::max(lost, 0x1p-118 * std::fabs(ungated[at]));
+    }
     for (size_t i = 0, at = group * s.size(); i < s.size(); ++i, ++at) {
       const auto parameter = [&](const Matrix& matrix, float absent) {
         return matrix.present() ? matrix.values[at % matrix.values.size()] : absent;
@@ -150,7 +157,7 @@ double WorstError(const Problem& p, const std::vector<float>& y) {
       if (p.round_normalized) slack += w * HalfStep(SumType(p, p.x.type), z) * (1 + 0x1p-12);
       if (Gated(p, FUSENORM_GATE_BEFORE)) {
         const double moved = 8 * kUnit * (std::fabs(s[i]) + root_mean_square * reach);
-        slack += w * exact.inverse_std * (moved + 0x1p-148 * (2 + z));
+        slack += w * exact.inverse_std * (moved + lost * (2 + z));
       }
       if (Gated(p, FUSENORM_GATE_AFTER)) {
         const double gate = Silu(p.gate.values[at]);
@@ -201,6 +208,12 @@ std::string Violation(const Problem& problem, const Outputs& outputs) {
   }
   const Outputs stored = Stored(problem, y);
   if (outputs.y != stored.y) return say("y is not the float32 result, rounded once");
+  const size_t nan = std::ranges::find_if(y, [](float v) { return std::isnan(v); }) - y.begin();
+  const bool hidden = problem.y_fixed_scale != 0 && nan != y.size();
+  if (hidden ? !outputs.nan_row.starts_with("row " + std::to_string(nan / problem.cols) + " ")
+             : !outputs.nan_row.empty()) {
+    return say("the status does not name the first row with a hidden NaN");
+  }
   if (outputs.y_scales != stored.y_scales) return say("y_scales is not max|y| / 127");
   if (problem.sum_type && outputs.sum != Encode(*problem.sum_type, ReferenceSum(problem))) {
     return say("sum is not s, rounded once");

@@ -33,7 +33,7 @@ Matrix HardRows(Seeded& random, fusenorm_type type, size_t segments, size_t widt
 
 void DrawFusions(Seeded& random, Problem& problem) {
   if (random.OneIn(4)) problem.x_bias = Noise(random, random.FloatType(), problem.cols);
-  if (random.OneIn(4)) problem.x_scale = random.Pick({0.22f, -3.0f, 0.0f});
+  if (random.OneIn(4)) problem.x_scale = random.Pick({0.22f, -3.0f, 1e-30f});
   if (random.OneIn(4)) {
     problem.gate = Noise(random, random.FloatType(), problem.x.values.size(), 0, 3);
     problem.gate_position = random.Pick({FUSENORM_GATE_AFTER, FUSENORM_GATE_BEFORE});

@@ -1,7 +1,9 @@
 /* fusenorm's C ABI for normalization kernels. Compiles as C11 and as C++.
  *
  * Every function may be called from any thread, also with one pool. None aborts, prints or throws.
- * A function that fails has written nothing, and fusenorm_last_error() says why. */
+ * A function that fails has written nothing, but see FUSENORM_NAN_ROW, and fusenorm_last_error()
+ * says why. A call uses at most FUSENORM_STACK_BYTES of the stack of each thread that it runs on.
+ */
 
 #ifndef FUSENORM_FUSENORM_H_
 #define FUSENORM_FUSENORM_H_
@@ -11,6 +13,15 @@
 #include <string.h>
 
 #define FUSENORM_API __attribute__((visibility("default")))
+
+#define FUSENORM_STACK_BYTES (100 * 1024)
+
+/* A struct is right when it is zeroed and its size is set. Its init function does that, inline, so
+ * that the size is this header's. The library also exports each one, for bindings that cannot read
+ * a header; those return the struct as the library's own version declares it. */
+#ifndef FUSENORM_INIT
+#define FUSENORM_INIT static inline
+#endif
 
 #ifdef __cplusplus
 /* A fixed underlying type makes any int that a C caller passes a value we may check. */
@@ -30,6 +41,9 @@ typedef FUSENORM_ENUM(fusenorm_status){
     FUSENORM_OUT_OF_MEMORY = 4,
     FUSENORM_CONTEXT_FULL = 5, /* A session has no room for the tokens; it stays usable. */
     FUSENORM_INTERNAL_ERROR = 6,
+    /* A row of y holds a NaN, which int8 with a fixed scale cannot show. The message names the
+     * first such row. Its NaNs are code 0, and everything else is written as usual. */
+    FUSENORM_NAN_ROW = 7,
 } fusenorm_status;
 
 /* Why this thread's latest failed call failed; "" if none has. Valid until its next failure. */
@@ -52,8 +66,15 @@ FUSENORM_API const char* fusenorm_compiled_target(size_t index, int* supported);
 /* Wherever a pool is taken, null means the calling thread. Results never depend on the pool. */
 typedef struct fusenorm_pool fusenorm_pool;
 
-/* A pool of oneTBB threads, the caller's included. 0, or more than this process may use, means all
- * that it may use. Not part of fusenorm::kernels. */
+/* A pool of up to `threads` threads: the caller, one of the pool's own, and oneTBB's workers. 0
+ * means all that this process may use, by its affinity, its CPU quota and tbb::global_control.
+ * Where the system refuses a thread, the pool is smaller; see fusenorm_pool_threads. A call from a
+ * thread that uses oneTBB itself runs in that thread's arena instead. Not part of
+ * fusenorm::kernels.
+ *
+ * oneTBB ends the process if it cannot start a worker. So this call finds out how many can start,
+ * and starts them at once. One case is left: the last free threads going to someone else between
+ * those two steps. */
 FUSENORM_API fusenorm_status fusenorm_pool_create(size_t threads, fusenorm_pool** pool);
 
 typedef void (*fusenorm_task)(void* context, size_t index);
@@ -130,7 +151,7 @@ typedef struct fusenorm_args {
   float eps;           /* Finite and not negative. */
   size_t rows;         /* Tokens. With 0 rows or 0 cols a call does nothing. */
   size_t cols;         /* Elements in a row. */
-  float x_scale;       /* 1 by default. */
+  float x_scale;       /* 0 means 1. */
   float weight_offset; /* 1 for Gemma's (1 + weight). Added to an absent weight's 1 as well. */
 
   fusenorm_input x;        /* [rows, cols], required. */
@@ -163,7 +184,7 @@ typedef struct fusenorm_args {
   const fusenorm_moments* moments;
 } fusenorm_args;
 
-static inline fusenorm_args fusenorm_args_init(fusenorm_kind kind, size_t rows, size_t cols,
+FUSENORM_INIT fusenorm_args fusenorm_args_init(fusenorm_kind kind, size_t rows, size_t cols,
                                                float eps) {
   fusenorm_args args;
   memset(&args, 0, sizeof(args));
@@ -234,7 +255,7 @@ typedef struct fusenorm_channel_args {
   float* variance; /* As `mean`. Biased: divided by the count. */
 } fusenorm_channel_args;
 
-static inline fusenorm_channel_args fusenorm_channel_args_init(fusenorm_channel_kind kind,
+FUSENORM_INIT fusenorm_channel_args fusenorm_channel_args_init(fusenorm_channel_kind kind,
                                                                size_t batch, size_t channels,
                                                                size_t spatial, float eps) {
   fusenorm_channel_args args;

@@ -14,13 +14,17 @@
 extern "C" {
 #endif
 
+#ifndef FUSENORM_MODEL_INIT
+#define FUSENORM_MODEL_INIT static inline /* As FUSENORM_INIT. */
+#endif
+
 /* Defines name_init(), which returns the struct with every field at its default. */
-#define FUSENORM_DEFINE_INIT(name)       \
-  static inline name name##_init(void) { \
-    name value;                          \
-    memset(&value, 0, sizeof(value));    \
-    value.size = sizeof(value);          \
-    return value;                        \
+#define FUSENORM_DEFINE_INIT(name)             \
+  FUSENORM_MODEL_INIT name name##_init(void) { \
+    name value;                                \
+    memset(&value, 0, sizeof(value));          \
+    value.size = sizeof(value);                \
+    return value;                              \
   }
 
 /* ---- Models ---- */

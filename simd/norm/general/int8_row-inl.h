@@ -58,7 +58,7 @@ template <bool kCentred>
 HWY_INLINE bool QuantizeWholeRow(const NormCall& call, size_t row, const float* s, size_t count,
                                  const Scale& scale, float* buffer) {
   if (FUSENORM_SCALAR || call.y.type != FUSENORM_I8 || count != call.cols || count > kStatBlock ||
-      count % kChunk != 0 || !NeedsNoOptions(call)) {
+      count % kChunk != 0 || !NeedsNoOptions(call) || call.part != nullptr) {
     return false;
   }
   return VisitFloat(call.weight.type,

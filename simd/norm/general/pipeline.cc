@@ -16,16 +16,20 @@ namespace {
 // Collects a row of y, across groups, until there is enough of it to quantize.
 class Quantizer {
  public:
-  explicit Quantizer(const NormCall& call)
+  Quantizer(const NormCall& call, const float* largest)
       : call_(call),
+        given_largest_(largest),
         per_token_(call.y.type == FUSENORM_I8 && call.y_fixed_scale == 0),
         capacity_(per_token_ ? kStatBlock : kQuantizedAtOnce) {}
 
   // A per-token scale needs the row's largest value, so a long row takes a loop to find it.
-  bool needs_survey() const { return per_token_ && call_.cols > capacity_; }
+  bool needs_survey() const {
+    return per_token_ && call_.cols > capacity_ && given_largest_ == nullptr;
+  }
+  float largest() const { return largest_; }
 
   void StartRow(size_t row, bool survey) {
-    if (!surveying_) largest_ = 0;
+    if (!surveying_) largest_ = given_largest_ == nullptr ? 0 : *given_largest_;
     row_ = row;
     surveying_ = survey;
     flushed_ = 0;
@@ -51,13 +55,22 @@ class Quantizer {
                next);
     } else {
       const float scale = per_token_ ? largest_ / 127 : call_.y_fixed_scale;
-      if (per_token_) call_.y_scales[row_] = scale;
+      if (call_.y_scales != nullptr) call_.y_scales[row_] = scale;
+      if (call_.nan_row != nullptr && std::isnan(largest_)) ReportNan();
       std::fill(values_ + held_, values_ + hwy::RoundUpTo(held_, kChunk), 0.0f);
       QuantizeI8(values_, held_, largest_, scale, RowOf<int8_t>(call_.y, row_) + flushed_, next);
     }
   }
 
+  void ReportNan() const {
+    const size_t row = call_.first_row + row_;
+    size_t first = call_.nan_row->load();
+    while (row < first && !call_.nan_row->compare_exchange_weak(first, row)) {
+    }
+  }
+
   const NormCall& call_;
+  const float* const given_largest_;
   const bool per_token_;
   const size_t capacity_;
   size_t row_ = 0;
@@ -72,13 +85,27 @@ template <bool kCentred>
 class Pipeline {
  public:
   explicit Pipeline(const NormCall& call)
-      : call_(call), needs_no_buffer_(NeedsNoBuffer(call)), quantizer_(call) {}
+      : call_(call),
+        part_(call.part == nullptr ? RowPart() : *call.part),
+        needs_no_buffer_(NeedsNoBuffer(call)),
+        quantizer_(call, part_.largest) {}
 
-  void Normalize(size_t row) {
+  void Run(size_t row) {
+    if (part_.moments_out != nullptr) {
+      Measure(row, 0, /*store_sum=*/false, call_.moments_out != nullptr ? 0 : call_.eps);
+      return;
+    }
+    if (call_.moments_out != nullptr) return ExportMoments(row);
+    if (part_.largest_out != nullptr) {
+      WriteRow(row, /*last=*/false);
+      *part_.largest_out = quantizer_.largest();
+      return;
+    }
     if (quantizer_.needs_survey()) WriteRow(row, /*last=*/false);
     WriteRow(row, /*last=*/true);
   }
 
+ private:
   void ExportMoments(size_t row) {
     for (size_t group = 0; group < call_.groups; ++group) {
       const Moments moments = Measure(row, group, /*store_sum=*/false, /*eps=*/0);
@@ -86,7 +113,6 @@ class Pipeline {
     }
   }
 
- private:
   const float* Compose(size_t row, size_t column, size_t count, bool store_sum) {
     if (needs_no_buffer_) return RowOf<float>(call_.x, row) + column;
     const bool in_sum = store_sum && SumServesAsBuffer(call_);
@@ -100,12 +126,15 @@ class Pipeline {
     for (size_t i = 0, count = 0; i < call_.width; i += count) {
       count = StatBlockLength(call_.width - i);
       values_ = Compose(row, group * call_.width + i, count, store_sum);
-      moments = Merge(moments, StatBlockMoments<kCentred>(values_, count, eps));
+      const Moments more = StatBlockMoments<kCentred>(values_, count, eps);
+      if (part_.moments_out != nullptr) part_.moments_out[i / kStatBlock] = more;
+      moments = Merge(moments, more);
     }
     return moments;
   }
 
   Moments Given(size_t index) const {
+    if (part_.moments != nullptr) return *part_.moments;
     const Moments given = Import(call_.moments[index]);
     return kCentred ? given : Uncentred(given);
   }
@@ -113,12 +142,12 @@ class Pipeline {
   void WriteRow(size_t row, bool last) {
     quantizer_.StartRow(row, /*survey=*/!last);
     const size_t width = call_.width;
-    const bool composed_once = call_.moments == nullptr && width <= kLongestStatBlock;
+    const bool given = call_.moments != nullptr || part_.moments != nullptr;
+    const bool composed_once = !given && width <= kLongestStatBlock;
     for (size_t group = 0; group < call_.groups; ++group) {
       const size_t index = row * call_.groups + group;
-      const Moments moments = call_.moments != nullptr
-                                  ? Given(index)
-                                  : Measure(row, group, last && composed_once, call_.eps);
+      const Moments moments =
+          given ? Given(index) : Measure(row, group, last && composed_once, call_.eps);
       double factor = InverseStd(moments.m2 * (1 / moments.count), call_.eps);
       ReportStatistics(call_, index, moments, factor);
       if (call_.gain.data != nullptr) {
@@ -158,6 +187,7 @@ class Pipeline {
   }
 
   const NormCall& call_;
+  const RowPart part_;
   const bool needs_no_buffer_;
   const float* values_ = nullptr;
   alignas(64) float buffer_[kStatBlock + kChunk];
@@ -166,14 +196,8 @@ class Pipeline {
 
 template <bool kCentred>
 HWY_NOINLINE void RunRows(const NormCall& call, size_t begin, size_t end) {
-  Pipeline<kCentred> normalizer(call);
-  for (size_t row = begin; row < end; ++row) {
-    if (call.moments_out != nullptr) {
-      normalizer.ExportMoments(row);
-    } else {
-      normalizer.Normalize(row);
-    }
-  }
+  Pipeline<kCentred> pipeline(call);
+  for (size_t row = begin; row < end; ++row) pipeline.Run(row);
 }
 
 }  // namespace

@@ -12,12 +12,16 @@
 
 #include <atomic>
 #include <chrono>
+#include <filesystem>
+#include <fstream>
 #include <thread>
 
 #include "fusenorm/fusenorm.hpp"
+#include "runtime/parallel/cpu_quota.h"
 #include "runtime/parallel/job_slot.h"
 #include "tests/support/float_modes.h"
 #include "tests/support/norm_reference.h"
+#include "tests/support/scratch_folder.h"
 #include "tests/support/thread_pools.h"
 
 namespace fusenorm::test {
@@ -133,9 +137,9 @@ TEST(JobSlot, RunsEachTaskOnceWhateverHelpersDo) {
   });
 }
 
-TEST(TbbPool, AnyThreadCountGivesTheSameBitsAndPrintsNothing) {
+TEST(OwnPool, AnyThreadCountGivesTheSameBitsAndPrintsNothing) {
   testing::internal::CaptureStderr();
-  for (const size_t threads : {0, 1, 2, 1000}) {
+  for (const size_t threads : {1, 2}) {
     const ThreadPool pool(threads);
     for (int i = 0; i < 3; ++i) EXPECT_TRUE(TheWork().RightOn(pool));
   }
@@ -143,7 +147,7 @@ TEST(TbbPool, AnyThreadCountGivesTheSameBitsAndPrintsNothing) {
 }
 
 // Each task waits for the other to start, which takes two threads.
-TEST(TbbPool, WorkersTakePartInTheDefaultFloatMode) {
+TEST(OwnPool, HelpersTakePartInTheDefaultFloatMode) {
   const ThreadPool pool = [] {
     const OddFloatMode mode;
     return ThreadPool(2);
@@ -160,8 +164,38 @@ TEST(TbbPool, WorkersTakePartInTheDefaultFloatMode) {
   });
 }
 
-TEST(TbbPool, ServesManyCallersAtOnce) { TheWork().ExpectRightFromManyThreads(ThreadPool(2)); }
+TEST(OwnPool, ServesManyCallersAtOnce) { TheWork().ExpectRightFromManyThreads(ThreadPool(2)); }
 
+// Many short jobs, so that helpers join, leave and sleep while slots open and close.
+TEST(OwnPool, RunsEachTaskOnceForManyCallers) {
+  const std::unique_ptr<Pool> pool = MakeOwnPool(2);
+  std::vector<std::thread> callers(10);
+  for (std::thread& caller : callers) {
+    caller = std::thread([&] {
+      for (size_t job = 0; job < 300; ++job) {
+        std::vector<int> runs(2 + job % 11);
+        ForEachShard(pool.get(), runs.size(), job % 2 * 1'000'000, [&](size_t i) { ++runs[i]; });
+        ASSERT_THAT(runs, testing::Each(1));
+        if (job % 100 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+}
+
+TEST(TbbPool, WorkersGiveTheSameBitsAndPrintNothing) {
+  const tbb::global_control allowed(tbb::global_control::max_allowed_parallelism, 8);
+  testing::internal::CaptureStderr();
+  for (const size_t threads : {3, 8, 5}) {
+    const std::unique_ptr<Pool> pool = MakeOwnPool(threads);
+    EXPECT_EQ(ThreadsAtOnce(pool.get()), threads);
+    TheWork().ExpectRightFromManyThreads(pool.get());
+  }
+  for (const size_t threads : {0, 1000}) EXPECT_TRUE(TheWork().RightOn(ThreadPool(threads)));
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+}
+
+// On a thread of its own, since one that has used oneTBB stays a user of it.
 TEST(TbbPool, WorksInsideAHostsTaskEvenOnceThatIsCancelled) {
   const ThreadPool shared(2);
   TheWork();
@@ -171,8 +205,51 @@ TEST(TbbPool, WorksInsideAHostsTaskEvenOnceThatIsCancelled) {
     EXPECT_TRUE(TheWork().RightOn(shared));
     EXPECT_TRUE(TheWork().RightOn(ThreadPool(2)));
   };
-  tbb::parallel_for(0, 4, body, context);
+  std::thread([&] { tbb::parallel_for(0, 4, body, context); }).join();
   EXPECT_TRUE(context.is_group_execution_cancelled());
+}
+
+// So no helper is left spinning on a core, or holding a worker, when the host's next loop starts.
+TEST(TbbPool, RunsInTheArenaOfAHostThatHasOne) {
+  const tbb::global_control allowed(tbb::global_control::max_allowed_parallelism, 8);
+  const std::unique_ptr<Pool> pool = MakeOwnPool(3);
+  const auto call = [&] {
+    const auto in_arena = [] { EXPECT_EQ(tbb::this_task_arena::max_concurrency(), 7); };
+    EXPECT_EQ(ThreadsAtOnce(pool.get(), in_arena), 3u);
+  };
+  std::thread([&] { tbb::task_arena(7).execute(call); }).join();
+}
+
+TEST(CpuQuota, IsTheLeastOfTheGroupAndThoseAboveIt) {
+#ifndef __linux__
+  GTEST_SKIP() << "only Linux has control groups";
+#endif
+  const auto quota = [](std::initializer_list<std::pair<std::string, const char*>> files) {
+    const ScratchFolder root;
+    for (const auto& [name, text] : files) {
+      const std::filesystem::path path = root.path() + name;
+      std::filesystem::create_directories(path.parent_path());
+      std::ofstream(path) << text;
+    }
+    return CpuQuota(root.path());
+  };
+  const std::string groups = "/proc/self/cgroup";
+  const std::string mount = "/sys/fs/cgroup";
+  EXPECT_EQ(quota({}), SIZE_MAX);
+  EXPECT_EQ(quota({{groups, "0::/\n"}, {mount + "/cpu.max", "max 100000\n"}}), SIZE_MAX);
+  EXPECT_EQ(quota({{groups, "0::/\n"}, {mount + "/cpu.max", "200000 100000\n"}}), 2u);
+  EXPECT_EQ(quota({{groups, "0::/pod/a:b\n"},
+                   {mount + "/pod/cpu.max", "250000 100000\n"},
+                   {mount + "/pod/a:b/cpu.max", "800000 100000\n"}}),
+            3u);
+  EXPECT_EQ(quota({{groups, "5:cpuset:/x\n4:cpu,cpuacct:/docker/1\n0::/\n"},
+                   {mount + "/cpu/cpu.cfs_quota_us", "50000\n"},
+                   {mount + "/cpu/cpu.cfs_period_us", "100000\n"}}),
+            1u);
+  EXPECT_EQ(quota({{groups, "1:cpu:/\n"},
+                   {mount + "/cpu/cpu.cfs_quota_us", "-1\n"},
+                   {mount + "/cpu/cpu.cfs_period_us", "100000\n"}}),
+            SIZE_MAX);
 }
 
 TEST(TbbPool, KeepsToAHostsLimitOnThreads) {
@@ -180,7 +257,7 @@ TEST(TbbPool, KeepsToAHostsLimitOnThreads) {
   EXPECT_EQ(ThreadPool(2).threads(), 1u);
 }
 
-TEST(TbbPool, ForkedChildCanUseDestroyAndCreatePools) {
+TEST(OwnPool, ForkedChildCanUseDestroyAndCreatePools) {
   auto pool = std::make_unique<ThreadPool>(2);
   for (const int idle_milliseconds : {0, 20}) {
     ForEachShard(*pool, 2, 1'000'000, [](size_t) {});

@@ -129,6 +129,25 @@ TEST(ChannelNorm, ConstantChannelsAndGroupsOfOneGiveBiasExactly) {
   }
 }
 
+TEST(ChannelNorm, TinyAndHugeWeightsAmongOrdinaryOnesMeetTheContract) {
+  Seeded random(6);
+  for (const fusenorm_layout layout : kLayouts) {
+    for (const size_t every : {1, 7, 100}) {
+      ChannelProblem problem = Shaped(FUSENORM_BATCH_NORM, layout, 2, 40, 90);
+      problem.shape.silu = every == 7;
+      problem.shape.y.type = every == 1 ? FUSENORM_BF16 : FUSENORM_F32;
+      problem.x = Noise(random, problem.shape.y.type, problem.size(), 3);
+      problem.weight = Noise(random, FUSENORM_F32, 40);
+      for (size_t c = 0; c < 40; c += every) {
+        problem.weight.values[c] = c == 0 ? 1e-31f : random.Pick({1e-31f, -2e-38f, 1e-41f, 1e33f});
+      }
+      const ChannelOutputs outputs = Solve(problem);
+      EXPECT_EQ(Violation(problem, outputs), "");
+      EXPECT_TRUE(Solve(problem, {.y = Replaces::kX}) == outputs);
+    }
+  }
+}
+
 TEST(ChannelNorm, EmptyBatchIsANoOp) {
   const auto args = fusenorm_channel_args_init(FUSENORM_BATCH_NORM, 0, 8, 9, 1e-5f);
   EXPECT_EQ(fusenorm_run_channels(&args, nullptr), FUSENORM_OK);

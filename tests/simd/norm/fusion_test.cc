@@ -160,11 +160,43 @@ TEST(Fusion, NanRowHasZeroCodesAndANanScale) {
   const Bytes blocks = Solve(problem).y;
   EXPECT_THAT(Decode(FUSENORM_F16, Bytes(&blocks[34], &blocks[36])), ElementsAre(IsNan()));
   EXPECT_THAT(Codes(blocks, 36, 32), Each(0));
+}
 
-  problem.y_type = FUSENORM_I8;
-  problem.y_fixed_scale = 1;
-  EXPECT_THAT(Solve(problem).y, Each(0));
-  EXPECT_THAT(Decode(FUSENORM_F32, Solve(problem).inv_std), ElementsAre(IsNan()));
+TEST(Fusion, NanRowWithAFixedScaleIsNamedAndTheOthersAreWritten) {
+  for (const size_t cols : {7, 64, 5000}) {
+    Problem problem{FUSENORM_RMS_NORM, cols, {FUSENORM_F32, Floats(5 * cols, 3)}, 0};
+    problem.weight = {FUSENORM_F32, Floats(cols, 1)};
+    problem.y_type = FUSENORM_I8;
+    problem.y_fixed_scale = 0.125;
+    problem.x.values[2 * cols + 1] = problem.x.values[3 * cols] = std::nanf("");
+    const Outputs outputs = Solve(problem);
+    EXPECT_THAT(outputs.nan_row, testing::StartsWith("row 2 of y holds a NaN"));
+    EXPECT_THAT(Codes(outputs.y, 0, 2 * cols), Each(8));
+    EXPECT_THAT(Codes(outputs.y, 2 * cols, 2 * cols), Each(0));
+    EXPECT_THAT(Codes(outputs.y, 4 * cols, cols), Each(8));
+
+    const auto second_half = [](const fusenorm_args& args) {
+      return fusenorm_run_shard(&args, 1, 2);
+    };
+    EXPECT_THAT(Solve(problem, {.run = second_half}).nan_row, testing::StartsWith("row 3 "));
+  }
+}
+
+// SiLU is 0 below -87, which shows only where eps is near 0 and every gate of the row is that low.
+TEST(Fusion, GateThatUnderflowsBeforeTheNormStaysWithinItsBound) {
+  Problem problem{FUSENORM_RMS_NORM, 2, {FUSENORM_F32, {1, 2}}};
+  problem.gate_position = FUSENORM_GATE_BEFORE;
+  for (const float gate : {-80.0f, -87.0f, -88.0f}) {
+    problem.gate = {FUSENORM_F32, {gate, gate}};
+    for (const float eps : {0.0f, 1e-30f, 1e-6f}) {
+      problem.eps = eps;
+      EXPECT_EQ(Violation(problem, Solve(problem)), "") << gate << ", " << eps;
+    }
+  }
+  problem.gate = {FUSENORM_F32, {-87, -87}};
+  problem.eps = 0;
+  EXPECT_THAT(SolveY(problem),
+              testing::Pointwise(testing::FloatNear(1e-6), {-0.6324555, -1.2649111}));
 }
 
 TEST(WeightNorm, ScalesEachRowToItsGain) {

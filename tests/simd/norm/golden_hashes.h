@@ -22,9 +22,9 @@ struct Golden {
 };
 
 inline constexpr Golden kNormHashes[] = {
-    {1, 0x7608E3FC94162728},
-    {2, 0xE982CDE8887AF6BD},
-    {3, 0xAA741645E5219DC7},
+    {1, 0x89E25D5D67814278},
+    {2, 0x57857C105153A31D},
+    {3, 0x3999C486E934491D},
 };
 
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};

@@ -75,8 +75,12 @@ TEST(Property, AnyShardingLeavesTheBits) {
     Placement placement = RandomPlacement(random);
     const size_t count = 2 + random.Below(problem.rows() + 1);
     placement.run = [count](const fusenorm_args& args) {
-      for (size_t index = count; index-- > 0;) RunShard(args, index, count);
-      return FUSENORM_OK;
+      fusenorm_status first_failure = FUSENORM_OK;
+      for (size_t index = count; index-- > 0;) {
+        const fusenorm_status status = fusenorm_run_shard(&args, index, count);
+        if (status != FUSENORM_OK) first_failure = status;
+      }
+      return first_failure;
     };
     ASSERT_TRUE(Solve(problem, placement) == whole);
   });

@@ -25,7 +25,9 @@ TEST(Streaming, LeavesTheBits) {
     placement.at_start = true;
     if (!random.OneIn(8)) placement.gap = 8 - problem.cols % 8;  // Aligns the rows.
     placement.run = RunStreaming;
-    ASSERT_TRUE(Solve(problem, placement) == Solve(problem)) << problem.Describe();
+    Outputs expected = Solve(problem);
+    expected.nan_row.clear();  // The kernel alone gives no status.
+    ASSERT_TRUE(Solve(problem, placement) == expected) << problem.Describe();
   }
 }
 

@@ -192,7 +192,7 @@ TEST(Session, APromptLongerThanAPassGivesTheSameBitsAnyWay) {
   EXPECT_TRUE(SameBits(joined, whole));
 }
 
-TEST(Session, TwoOneTbbThreadsGiveTheBitsOfOne) {
+TEST(Session, TwoThreadsOfOurPoolGiveTheBitsOfOne) {
   fusenorm_block_config config = exact::SmallConfig(/*causal=*/true);
   config.intermediate = 600;
   const Model model = exact::Stack(config, 2, FUSENORM_BF16, /*gated=*/true).Build();
