@@ -183,6 +183,26 @@ VARIANTS = [
         },
         same=True,
     ),
+    Variant(
+        "gemma3.outer_original_is_ignored",
+        {
+            "original_max_position_embeddings": 4096,
+            "rope_parameters": {FULL: rope("llama3", **LLAMA3), SLIDING: rope("llama3", **LLAMA3)},
+        },
+    ),
+    Variant(
+        "gemma3.outer_original_is_no_default",
+        OLD_ROPE
+        | {
+            "original_max_position_embeddings": 4096,
+            "rope_scaling": {"rope_type": "llama3", "factor": 8.0}
+            | {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
+        },
+    ),
+    Variant(
+        "llama.outer_original_wins",
+        {"original_max_position_embeddings": 128, "rope_parameters": rope("llama3", **LLAMA3)},
+    ),
     Variant("gemma3.attention_cap_is_ignored", {"attn_logit_softcapping": 1.0}, same=True),
     Variant("gemma3.default_rope_and_cap", absent("rope_parameters", "final_logit_softcapping")),
     Variant("gemma3.default_pattern", absent("layer_types")),

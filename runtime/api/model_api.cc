@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "fusenorm/model.h"
@@ -105,6 +106,18 @@ fusenorm_status fusenorm_model_get_info(const fusenorm_model* model, fusenorm_mo
   });
 }
 
+fusenorm_status fusenorm_model_special_ids(const fusenorm_model* model, fusenorm_token_role role,
+                                           const int32_t** ids, size_t* count) {
+  return Guard([&] {
+    RequireNonNull(model, "model");
+    RequireNonNull(ids, "ids");
+    RequireNonNull(count, "count");
+    const std::span<const int32_t> found = model->transformer->special_ids.Of(role);
+    *ids = found.data();
+    *count = found.size();
+  });
+}
+
 fusenorm_status fusenorm_session_create(const fusenorm_model* model,
                                         const fusenorm_session_options* options,
                                         fusenorm_session** session) {
@@ -125,6 +138,20 @@ fusenorm_status fusenorm_session_run(fusenorm_session* session, const fusenorm_s
   });
 }
 
+fusenorm_status fusenorm_session_check(const fusenorm_session* session, const fusenorm_step* step) {
+  return Guard([&] {
+    RequireNonNull(session, "session");
+    session->CheckInputs(ReadSized(step, "step"));
+  });
+}
+
+fusenorm_status fusenorm_session_truncate(fusenorm_session* session, size_t position) {
+  return Guard([&] {
+    RequireNonNull(session, "session");
+    session->Truncate(position);
+  });
+}
+
 fusenorm_status fusenorm_session_reset(fusenorm_session* session) {
   return Guard([&] {
     RequireNonNull(session, "session");
@@ -140,7 +167,8 @@ fusenorm_status fusenorm_session_get_info(const fusenorm_session* session,
                 .context = session->context(),
                 .position = session->position(),
                 .arena_bytes = session->executor().arena_bytes(),
-                .cache_bytes = session->executor().cache_bytes()},
+                .cache_bytes = session->executor().cache_bytes(),
+                .chunk_tokens = session->chunk_tokens()},
                info);
   });
 }

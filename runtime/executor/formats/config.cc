@@ -29,8 +29,8 @@ struct Config::Node {
 
 Config::Config(Node node) : node_(std::make_shared<const Node>(std::move(node))) {}
 
-Config Config::Load(const std::string& folder) {
-  const InputFile file(PathIn(folder, "config.json"));
+Config Config::Load(const std::string& folder, std::string_view name) {
+  const InputFile file(PathIn(folder, name));
   return Config(Node{std::make_shared<const Json>(ReadJsonObject(file)), file.path() + ": "});
 }
 

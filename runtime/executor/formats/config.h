@@ -22,8 +22,8 @@ class Config {
   // Keeps the product of two sizes far from overflow.
   static constexpr size_t kMaxSize = INT32_MAX;
 
-  // The config.json in a model's folder.
-  static Config Load(const std::string& folder);
+  // A file in a model's folder.
+  static Config Load(const std::string& folder, std::string_view name = "config.json");
   static Config Parse(std::string_view text, const std::string& path);
 
   bool Has(std::string_view key) const;     // Present and not null.

@@ -51,7 +51,10 @@ uint64_t ReadHeaderLength(const InputFile& file) {
   }
   uint64_t length = 0;
   file.Read(0, kLengthBytes, &length);
-  if (file.ReadText(kLengthBytes, 1) != "{") {
+  // JSON may open with white space. A text file may have some there too, but no such length.
+  const std::string first = file.ReadText(kLengthBytes, 1);
+  const bool is_space = first.find_first_of(" \t\r\n") == 0;
+  if (first != "{" && !(is_space && length <= kMaxJsonBytes)) {
     Fail(FUSENORM_BAD_FILE, "%s has no safetensors header: it starts with \"%s\"", path,
          Printable(file.ReadText(0, std::min<uint64_t>(file.size(), 16))).c_str());
   }

@@ -42,6 +42,20 @@ void RequireGiven(const char* name, const void* data, bool wanted, const char* r
   Fail(FUSENORM_INVALID_ARGUMENT, "step.%s is %s, but %s", name, wanted ? "null" : "given", reason);
 }
 
+void AddInputs(const fusenorm_step& step, size_t hidden, Operands& operands) {
+  operands.AddInputArray("step.ids", step.ids, step.tokens);
+  operands.AddInputArray("step.token_types", step.token_types, step.tokens);
+  operands.AddInputArray("step.lengths", step.lengths, step.sequences);
+  if (step.hidden != step.output) {
+    operands.AddInputArray("step.hidden", step.hidden, step.tokens * hidden);
+  }
+}
+
+std::span<const size_t> LengthsOf(const fusenorm_step& step) {
+  return step.lengths == nullptr ? std::span(&step.tokens, 1)
+                                 : std::span(step.lengths, step.sequences);
+}
+
 }  // namespace
 
 ModelSession::ModelSession(std::shared_ptr<const Transformer> model,
@@ -52,6 +66,17 @@ ModelSession::ModelSession(std::shared_ptr<const Transformer> model,
       pass_tokens_(model_->causal ? std::min(context_, kPassTokens)
                                   : std::max(context_, kPassTokens)),
       executor_(model_->graph, pass_tokens_, context_, options.profile != 0) {}
+
+size_t ModelSession::chunk_tokens() const { return std::min(pass_tokens_, kPassTokens); }
+
+// No query sees the cache past its own position, so what is dropped need not be cleared.
+void ModelSession::Truncate(size_t position) {
+  if (position > position_) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "position is %zu; the session holds only %zu tokens", position,
+         position_);
+  }
+  position_ = position;
+}
 
 void ModelSession::Reset() {
   position_ = 0;
@@ -90,9 +115,8 @@ void ModelSession::CheckLengths(const fusenorm_step& step, std::span<const size_
   }
 }
 
-void ModelSession::CheckBuffers(const fusenorm_step& step) const {
-  const size_t rows = step.last_only != 0 ? 1 : step.tokens;
-  const size_t cols = model_->graph.output.cols;
+void ModelSession::CheckInputs(const fusenorm_step& step) const {
+  CheckLengths(step, LengthsOf(step));
   const bool takes_ids = model_->vocabulary != 0;
   const char* takes = takes_ids ? "this model takes token ids" : "blocks take hidden states";
   RequireGiven("ids", step.ids, takes_ids, takes);
@@ -100,21 +124,23 @@ void ModelSession::CheckBuffers(const fusenorm_step& step) const {
   if (model_->token_types == 0) {
     RequireGiven("token_types", step.token_types, false, "this model has no token types");
   }
+  Operands inputs;  // Refuses a misaligned array, before it is read.
+  AddInputs(step, model_->hidden, inputs);
+  CheckIndices("ids", step.ids, step.tokens, "token ids", model_->vocabulary);
+  CheckIndices("token_types", step.token_types, step.tokens, "token types", model_->token_types);
+}
+
+void ModelSession::CheckOutput(const fusenorm_step& step) const {
+  const size_t rows = step.last_only != 0 ? 1 : step.tokens;
+  const size_t cols = model_->graph.output.cols;
   RequireGiven("output", step.output, true, "it receives the result");
   if (step.output_floats / cols < rows) {
     Fail(FUSENORM_INVALID_ARGUMENT, "step.output_floats is %zu; the output is [%zu, %zu]",
          step.output_floats, rows, cols);
   }
   Operands operands;
-  operands.AddInputArray("step.ids", step.ids, step.tokens);
-  operands.AddInputArray("step.token_types", step.token_types, step.tokens);
-  operands.AddInputArray("step.lengths", step.lengths, step.sequences);
-  if (step.hidden != step.output) {
-    operands.AddInputArray("step.hidden", step.hidden, step.tokens * model_->hidden);
-  }
+  AddInputs(step, model_->hidden, operands);
   operands.AddOutputArray("step.output", step.output, rows * cols);
-  CheckIndices("ids", step.ids, step.tokens, "token ids", model_->vocabulary);
-  CheckIndices("token_types", step.token_types, step.tokens, "token types", model_->token_types);
 }
 
 void ModelSession::RunPass(const fusenorm_step& step, size_t first, const Pass& pass, Pool* pool) {
@@ -173,13 +199,10 @@ void ModelSession::Encode(const fusenorm_step& step, std::span<const size_t> len
 }
 
 void ModelSession::Run(const fusenorm_step& step, Pool* pool) {
-  const std::span<const size_t> lengths = step.lengths == nullptr
-                                              ? std::span(&step.tokens, 1)
-                                              : std::span(step.lengths, step.sequences);
-  CheckLengths(step, lengths);
-  CheckBuffers(step);
+  CheckInputs(step);
+  CheckOutput(step);
   if (model_->causal) return Decode(step, pool);
-  Encode(step, lengths, pool);
+  Encode(step, LengthsOf(step), pool);
 }
 
 }  // namespace fusenorm

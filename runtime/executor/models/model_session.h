@@ -19,15 +19,19 @@ class ModelSession {
 
   // Fails, if at all, before it changes anything.
   void Run(const fusenorm_step& step, Pool* pool);
+  // The checks of Run that do not concern the output.
+  void CheckInputs(const fusenorm_step& step) const;
+  void Truncate(size_t position);
   void Reset();
 
   size_t context() const { return context_; }
   size_t position() const { return position_; }
+  size_t chunk_tokens() const;
   const Executor& executor() const { return executor_; }
 
  private:
   void CheckLengths(const fusenorm_step& step, std::span<const size_t> lengths) const;
-  void CheckBuffers(const fusenorm_step& step) const;
+  void CheckOutput(const fusenorm_step& step) const;
   // Runs the pass over the step's tokens from `first` on.
   void RunPass(const fusenorm_step& step, size_t first, const Pass& pass, Pool* pool);
   void Decode(const fusenorm_step& step, Pool* pool);

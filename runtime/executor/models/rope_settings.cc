@@ -17,8 +17,10 @@ std::optional<io::Config> Section(const io::Config& config, std::string_view key
   return section && !section->Keys().empty() ? section : std::nullopt;
 }
 
-// Takes each key from the first of `sections` that has it.
-RopeSettings Combine(const io::Config& config, size_t positions, double theta,
+constexpr const char* kOriginal = "original_max_position_embeddings";
+
+// Takes each key from the first of `sections` that has it. A kOriginal in `outer` comes before all.
+RopeSettings Combine(const io::Config* outer, size_t positions, double theta,
                      std::initializer_list<std::optional<io::Config>> sections) {
   std::vector<io::Config> given;
   for (const std::optional<io::Config>& section : sections) {
@@ -49,9 +51,9 @@ RopeSettings Combine(const io::Config& config, size_t positions, double theta,
   rope.factor = read("factor");
   if (kind == "linear") return rope;
 
-  constexpr const char* kOriginal = "original_max_position_embeddings";
-  rope.original_positions =
-      ReadPositive(config, kOriginal, read(kOriginal, static_cast<double>(positions)));
+  rope.original_positions = outer != nullptr && outer->Has(kOriginal)
+                                ? ReadPositive(*outer, kOriginal)
+                                : read(kOriginal, static_cast<double>(positions));
   rope.low_turns = read("low_freq_factor");
   rope.high_turns = read("high_freq_factor");
   if (rope.high_turns < rope.low_turns) {
@@ -72,7 +74,7 @@ double Unscaled(const RopeSettings& rope, double frequency) {
 
 RopeSettings ReadRope(const io::Config& config, size_t positions) {
   const std::optional<io::Config> scaling = Section(config, "rope_scaling");
-  return Combine(config, positions, ReadPositive(config, "rope_theta", 1e4),
+  return Combine(&config, positions, ReadPositive(config, "rope_theta", 1e4),
                  {scaling ? scaling : Section(config, "rope_parameters")});
 }
 
@@ -84,10 +86,11 @@ RopeSettings ReadLayerRope(const io::Config& config, size_t positions, bool slid
     }
     own = Section(*all, sliding ? "sliding_attention" : "full_attention");
   }
+  // For settings by layer type, transformers does not look at a kOriginal of the top level.
   if (sliding) {
-    return Combine(config, positions, ReadPositive(config, "rope_local_base_freq", 1e4), {own});
+    return Combine(nullptr, positions, ReadPositive(config, "rope_local_base_freq", 1e4), {own});
   }
-  return Combine(config, positions, ReadPositive(config, "rope_theta", 1e6),
+  return Combine(nullptr, positions, ReadPositive(config, "rope_theta", 1e6),
                  {Section(config, "rope_scaling"), own});
 }
 

@@ -38,6 +38,27 @@ void RefuseOtherWeights(const io::Config& config, const std::string& folder) {
   if (!found.empty() && named != found) Refuse(config, kKey, found + ", which the folder has");
 }
 
+void RefuseOtherConfigs(const io::Config& config) {
+  constexpr std::string_view kKey = "configuration_files";
+  for (const std::string& name : config.Strings(kKey)) {
+    if (name == "config.json") continue;
+    Refuse(config, kKey,
+           "absent: save the config that applies, such as " + io::Printable(name) +
+               ", as config.json without that key");
+  }
+}
+
+void RefuseAdapter(const std::string& folder) {
+  const std::string path = io::PathIn(folder, "adapter_config.json");
+  if (!io::Exists(path)) return;
+  Fail(
+      FUSENORM_UNSUPPORTED,
+      "%s describes an adapter, which is not supported; merge it into the weights with peft: "
+      "PeftModel.from_pretrained(base_model, folder).merge_and_unload().save_pretrained(new_folder)"
+      ". To run the base model alone, move that file away",
+      path.c_str());
+}
+
 Activation ReadActivation(const io::Config& config, std::string_view key,
                           std::string_view fallback) {
   constexpr std::pair<std::string_view, Activation> kNames[] = {

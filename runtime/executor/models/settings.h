@@ -20,6 +20,10 @@ namespace fusenorm {
 void RefuseUnimplemented(const io::Config& config);
 // Refuses a config that sends transformers to other weights than those that are read here.
 void RefuseOtherWeights(const io::Config& config, const std::string& folder);
+// Refuses a config that sends transformers to another config, chosen by transformers' version.
+void RefuseOtherConfigs(const io::Config& config);
+// Refuses a folder with a PEFT adapter, which transformers would apply to the weights.
+void RefuseAdapter(const std::string& folder);
 // Refuses a flag unless it is absent, null or `supported`.
 void RequireFlag(const io::Config& config, std::string_view key, bool supported);
 

@@ -1,5 +1,6 @@
 #include "runtime/executor/models/transformer.h"
 
+#include <optional>
 #include <string_view>
 
 #include "runtime/executor/graph/fusion.h"
@@ -12,17 +13,18 @@ namespace {
 struct Family {
   std::string_view model_type;
   void (*build)(const io::Config& config, TensorReader& tensors, Transformer& model);
+  std::optional<int32_t> default_pad = std::nullopt;  // As in transformers.
 };
 
 constexpr Family kFamilies[] = {
     {"gpt2", BuildGpt2},
-    {"bert", BuildBert},
+    {"bert", BuildBert, 0},
     {"llama", BuildLlama},
     {"qwen2", BuildQwen2},
     {"qwen3", BuildQwen3},
-    {"gemma2", BuildGemma2},
-    {"gemma3_text", BuildGemma3Text},
-    {"gemma3", BuildGemma3},
+    {"gemma2", BuildGemma2, 0},
+    {"gemma3_text", BuildGemma3Text, 0},
+    {"gemma3", BuildGemma3, 0},
 };
 
 const Family& FamilyOf(const io::Config& config) {
@@ -46,7 +48,9 @@ void Transformer::Finish(const fusenorm_model_options& options, Pool* pool) {
 std::shared_ptr<const Transformer> LoadTransformer(const std::string& folder,
                                                    const fusenorm_model_options& options,
                                                    Pool* pool) {
+  RefuseAdapter(folder);
   const io::Config config = io::Config::Load(folder);
+  RefuseOtherConfigs(config);
   const Family& family = FamilyOf(config);
   RefuseUnimplemented(config);
   RefuseOtherWeights(config, folder);
@@ -55,6 +59,7 @@ std::shared_ptr<const Transformer> LoadTransformer(const std::string& folder,
   model->family = family.model_type;
   family.build(config, tensors, *model);
   tensors.RequireAllExplained();
+  model->special_ids = SpecialIds(folder, config, family.default_pad);
   model->Finish(options, pool);
   return model;
 }

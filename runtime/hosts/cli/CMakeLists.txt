@@ -6,10 +6,9 @@ endif()
 
 fusenorm_require(CLI11)
 add_executable(fusenorm_cli
-  demo_command.cc end_ids.cc main.cc model_commands.cc norm_command.cc token_ids.cc)
-target_link_libraries(fusenorm_cli PRIVATE
-  fusenorm_npy fusenorm CLI11::CLI11 nlohmann_json::nlohmann_json)
+  demo_command.cc main.cc model_commands.cc norm_command.cc token_ids.cc)
+target_link_libraries(fusenorm_cli PRIVATE fusenorm_npy fusenorm CLI11::CLI11)
 set_target_properties(fusenorm_cli PROPERTIES
   OUTPUT_NAME fusenorm RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# These take no time to run, and optimizing their libraries would be the longest step of the build.
-set_source_files_properties(end_ids.cc main.cc PROPERTIES COMPILE_OPTIONS -O1)
+# This takes no time to run, and optimizing CLI11 would be the longest step of the build.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O1)

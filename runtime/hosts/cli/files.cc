@@ -5,7 +5,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <climits>
+#include <csignal>
 #include <random>
 #include <system_error>
 #include <utility>
@@ -27,7 +30,32 @@ bool IsDescriptor(const fs::path& path) {
   return fs::equivalent(path.parent_path(), "/dev/fd", absent);
 }
 
+// For the signal handler, which may run on any thread, and so must not follow a pointer.
+char temporary_path[PATH_MAX];
+std::atomic<bool> has_temporary{false};
+
+void RemoveTemporaryAndEnd(int signal) {
+  if (has_temporary) unlink(temporary_path);
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+// The handler learns the name first, so that the file never exists without it.
+std::FILE* CreateTemporary(const fs::path& path) {
+  const int length = std::snprintf(temporary_path, sizeof(temporary_path), "%s", path.c_str());
+  has_temporary = length < PATH_MAX;
+  std::FILE* file = std::fopen(path.c_str(), "wbx");
+  if (file == nullptr) has_temporary = false;
+  return file;
+}
+
 }  // namespace
+
+void RemoveTemporaryFileOnSignals() {
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGTERM, SIGXCPU}) {
+    if (std::signal(signal, RemoveTemporaryAndEnd) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
 
 InputStream::InputStream(std::string path) : path_(std::move(path)) {
   std::error_code error;
@@ -62,6 +90,7 @@ std::string InputStream::Read(size_t bytes) {
 }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)), target_(path_) {
+  if (path_.empty()) Throw(FUSENORM_BAD_FILE, "cannot write to a file whose name is empty");
   std::error_code error;
   const fs::file_status old = fs::status(path_, error);
   if (!fs::status_known(old)) Cannot("write", path_, error.value());  // As for a loop of links.
@@ -75,7 +104,7 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)), target_(path_
     file_ = fdopen(dup(std::stoi(target_.filename())), "wb");
   } else if (!fs::exists(old) || access(path_.c_str(), W_OK) == 0) {  // A rename would not ask.
     temporary_ = target_.parent_path() / (".fusenorm-" + std::to_string(std::random_device{}()));
-    file_ = std::fopen(temporary_.c_str(), "wbx");
+    file_ = CreateTemporary(temporary_);
   }
   if (file_ == nullptr) Cannot("write", path_);
   if (fs::exists(old) && !temporary_.empty()) {
@@ -86,6 +115,7 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)), target_(path_
 OutputFile::~OutputFile() {
   if (file_ != nullptr) std::fclose(file_);
   if (!temporary_.empty()) std::remove(temporary_.c_str());
+  has_temporary = false;
 }
 
 void OutputFile::Append(std::string_view bytes) {

@@ -9,6 +9,7 @@
 
 #include "fusenorm/fusenorm.hpp"
 #include "runtime/hosts/cli/commands.h"
+#include "runtime/hosts/cli/files.h"
 
 namespace fusenorm::cli {
 namespace {
@@ -103,7 +104,7 @@ void DescribeGenerate(CLI::App* generate, GenerateOptions& options) {
       ->transform(DecimalCount());
   generate->footer(
       "Prints the new ids with commas, and tokens/s on standard error.\n"
-      "An end-of-sequence id is printed and ends the list.\n\n"
+      "An end-of-sequence id is printed and ends the list, and standard error says so.\n\n"
       "Example:\n  fusenorm generate gpt2/ --ids 15496,11,995 -n 32");
 }
 
@@ -165,6 +166,7 @@ int Main(int argc, char** argv) {
 int main(int argc, char** argv) {
   // Past a limit on file size, a write then fails and is cleaned up, instead of ending the process.
   std::signal(SIGXFSZ, SIG_IGN);
+  fusenorm::cli::RemoveTemporaryFileOnSignals();
   try {
     return fusenorm::cli::Main(argc, argv);
   } catch (const std::bad_alloc&) {

@@ -4,11 +4,13 @@
 #include <cinttypes>
 #include <cmath>
 #include <cstdio>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include "fusenorm/model.hpp"
 #include "runtime/hosts/cli/commands.h"
-#include "runtime/hosts/cli/end_ids.h"
+#include "runtime/hosts/cli/files.h"
 #include "runtime/hosts/cli/message.h"
 #include "runtime/hosts/cli/npy.h"
 #include "runtime/hosts/cli/stopwatch.h"
@@ -60,10 +62,39 @@ int32_t Likeliest(const std::vector<float>& logits) {
   return static_cast<int32_t>(std::max_element(logits.begin(), logits.end()) - logits.begin());
 }
 
+// A decoder's logits can be far larger than the model, so few of their rows are held at a time.
+void RunInPieces(const Model& model, Session& session, std::span<const int32_t> ids,
+                 OutputFile* file) {
+  constexpr size_t kMaxHeldFloats = size_t{16} << 20;
+  fusenorm_step step = fusenorm_step_init();
+  step.ids = ids.data();
+  step.tokens = ids.size();
+  Check(fusenorm_session_check(session.get(), &step));  // What goes into a pipe stays there.
+
+  const size_t cols = model.info().output_cols;
+  const size_t rows = model.info().causal == 0 ? ids.size()
+                                               : std::clamp<size_t>(kMaxHeldFloats / cols, 1,
+                                                                    session.info().chunk_tokens);
+  std::vector<float> output(rows * cols);
+  step.output = output.data();
+  step.output_floats = output.size();
+  const size_t shape[] = {ids.size(), cols};
+  if (file != nullptr) AppendNpyHeader(*file, shape);
+  for (size_t first = 0; first < ids.size(); first += rows) {
+    step.ids = &ids[first];
+    step.tokens = std::min(rows, ids.size() - first);
+    session.Run(step);
+    if (file != nullptr) AppendNpyValues(*file, {output.data(), step.tokens * cols});
+  }
+  if (file != nullptr) file->Commit();
+}
+
 }  // namespace
 
 void RunModel(const RunOptions& options, fusenorm_pool* pool) {
   const std::vector<int32_t> ids = options.ids ? ReadIds(*options.ids) : std::vector<int32_t>{};
+  std::optional<OutputFile> file;
+  if (options.output) file.emplace(*options.output);
   fusenorm_model_options loading = fusenorm_model_options_init();
   loading.no_fuse = options.no_fuse ? 1 : 0;
   const Model model = Model::Load(options.folder, pool, loading);
@@ -75,9 +106,7 @@ void RunModel(const RunOptions& options, fusenorm_pool* pool) {
   running.context = ids.size();
   running.profile = options.profile ? 1 : 0;
   Session session(model, pool, running);
-  const std::vector<float> output = session.Forward(ids);
-  const size_t shape[] = {ids.size(), model.info().output_cols};
-  if (options.output) WriteNpy(*options.output, shape, output);
+  RunInPieces(model, session, ids, file ? &*file : nullptr);
   if (options.profile) PrintProfile(session.Profile(), ids.size());
 }
 
@@ -88,7 +117,7 @@ void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
     Throw(FUSENORM_INVALID_ARGUMENT, options.folder, " is a ", model.info().family,
           " encoder, and generate needs a decoder; use `fusenorm run`");
   }
-  const std::vector<int64_t> end_ids = ReadEndIds(options.folder);
+  const std::span<const int32_t> end_ids = model.SpecialIds(FUSENORM_END_TOKEN);
   // The last new token is never fed back.
   const size_t context = prompt.size() + std::max(options.tokens - 1, 0);
   Session session = SessionToGenerate(model, pool, context);
@@ -97,8 +126,9 @@ void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
   std::vector<float> logits = session.ForwardLast(prompt);
   const double prompt_seconds = watch.Seconds();
   int steps = 0;
+  int32_t id = 0;
   for (; options.tokens > 0; ++steps) {
-    const int32_t id = Likeliest(logits);
+    id = Likeliest(logits);
     std::printf("%s%" PRId32, steps == 0 ? "" : ",", id);
     std::fflush(stdout);
     if (steps + 1 == options.tokens || std::count(end_ids.begin(), end_ids.end(), id) != 0) break;
@@ -107,6 +137,10 @@ void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
   const double step_seconds = watch.Seconds() - prompt_seconds;
   std::puts("");
   std::fflush(stdout);
+  if (steps + 1 < options.tokens) {
+    std::fprintf(stderr, "stopped after %d of %d tokens: %" PRId32 " is an end-of-sequence id\n",
+                 steps + 1, options.tokens, id);
+  }
   if (steps > 0) std::fprintf(stderr, "decode: %.1f tokens/s; ", steps / step_seconds);
   std::fprintf(stderr, "prompt: %.1f tokens/s\n", prompt.size() / prompt_seconds);
 }

@@ -136,13 +136,30 @@ Array<T> ReadNpy(const std::string& path) {
 
 template Array<float> ReadNpy(const std::string& path);
 template Array<double> ReadNpy(const std::string& path);
+template Array<long double> ReadNpy(const std::string& path);
 template Array<int64_t> ReadNpy(const std::string& path);
+
+int NpyPrecision(const std::string& path) {
+  InputStream file(path);
+  const NpyHeader header = ReadNpyHeader(file);
+  const int bits = static_cast<int>(8 * header.element_bytes);
+  if (header.kind == 'f') return bits == 16 ? 11 : bits == 32 ? 24 : 53;
+  return header.kind == 'i' ? bits - 1 : bits;
+}
+
+void AppendNpyHeader(OutputFile& file, std::span<const size_t> shape) {
+  file.Append(FormatNpyHeader(shape));
+}
+
+void AppendNpyValues(OutputFile& file, std::span<const float> values) {
+  file.Append({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
 
 void WriteNpy(const std::string& path, std::span<const size_t> shape,
               std::span<const float> values) {
   OutputFile file(path);
-  file.Append(FormatNpyHeader(shape));
-  file.Append({reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+  AppendNpyHeader(file, shape);
+  AppendNpyValues(file, values);
   file.Commit();
 }
 

@@ -12,26 +12,44 @@
 namespace fusenorm::cli {
 namespace {
 
+constexpr std::string_view kSpace = " \t\r\n";
+
 std::string_view Trim(std::string_view text) {
-  constexpr std::string_view kSpace = " \t\r\n";
   text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
-std::vector<int64_t> ParseList(std::string_view list) {
-  list = Trim(list);
-  if (list.starts_with('[') && list.ends_with(']')) list = Trim(list.substr(1, list.size() - 2));
+// Without what Python, NumPy and torch print around one sequence, or a batch of one.
+std::string_view Unwrap(std::string_view text) {
+  text = Trim(text);
+  for (const std::string_view name : {"tensor(", "array("}) {
+    if (text.starts_with(name)) text.remove_prefix(name.size() - 1);
+  }
+  while ((text.starts_with('[') && text.ends_with(']')) ||
+         (text.starts_with('(') && text.ends_with(')'))) {
+    text = Trim(text.substr(1, text.size() - 2));
+  }
+  return text;
+}
+
+std::vector<int64_t> ParseList(std::string_view argument) {
+  std::string_view list = Unwrap(argument);
+  if (list.find(']') < list.find('[') && list.find('[') != list.npos) {
+    Throw(FUSENORM_INVALID_ARGUMENT, "--ids: ", Excerpt(argument),
+          " is a batch; it must hold one sequence");
+  }
+  const std::string_view separators = list.find(',') == list.npos ? kSpace : ",";
   std::vector<int64_t> ids;
   while (!list.empty()) {
-    const size_t comma = std::min(list.find(','), list.size());
-    const std::string_view item = Trim(list.substr(0, comma));
+    const size_t length = std::min(list.find_first_of(separators), list.size());
+    const std::string_view item = Trim(list.substr(0, length));
     const char* end = item.data() + item.size();
     const std::from_chars_result result = std::from_chars(item.data(), end, ids.emplace_back());
     if (result.ec != std::errc{} || result.ptr != end) {
       Throw(FUSENORM_INVALID_ARGUMENT, "--ids: \"", Excerpt(item),
-            "\" is not a token id; give integers with commas, as in 1,2,3, or a .npy file");
+            "\" is not a token id; give integers, as in 1,2,3 or \"1 2 3\", or a .npy file");
     }
-    list.remove_prefix(std::min(comma + 1, list.size()));
+    list = Trim(list.substr(std::min(length + 1, list.size())));
   }
   return ids;
 }

@@ -9,7 +9,8 @@
 
 namespace fusenorm::cli {
 
-// The value of --ids: "1,2,3", "[1, 2, 3]" or a .npy file of one sequence. Never empty.
+// The value of --ids: "1,2,3" or "1 2 3", in any brackets, or a .npy file of one sequence. Never
+// empty.
 std::vector<int32_t> ReadIds(const std::string& argument);
 
 }  // namespace fusenorm::cli

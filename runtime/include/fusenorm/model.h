@@ -68,6 +68,19 @@ FUSENORM_DEFINE_INIT(fusenorm_model_info)
 FUSENORM_API fusenorm_status fusenorm_model_get_info(const fusenorm_model* model,
                                                      fusenorm_model_info* info);
 
+typedef FUSENORM_ENUM(fusenorm_token_role){
+    /* eos_token_id of generation_config.json or, if that lacks the key, of config.json. */
+    FUSENORM_END_TOKEN = 0, FUSENORM_BEGIN_TOKEN = 1, /* bos_token_id of both files. */
+    FUSENORM_PAD_TOKEN = 2,                           /* pad_token_id of both files. */
+} fusenorm_token_role;
+
+/* Points `*ids` at the ids that had a role when the model loaded, and sets `*count`, which may be
+ * 0. They live as long as the model. A model runs without them, so if the end ids could not be
+ * read, it is this call that gives FUSENORM_BAD_FILE. The other roles have what could be read. */
+FUSENORM_API fusenorm_status fusenorm_model_special_ids(const fusenorm_model* model,
+                                                        fusenorm_token_role role,
+                                                        const int32_t** ids, size_t* count);
+
 /* ---- Blocks without a checkpoint ---- */
 
 typedef FUSENORM_ENUM(fusenorm_placement){
@@ -176,6 +189,16 @@ FUSENORM_DEFINE_INIT(fusenorm_step)
 FUSENORM_API fusenorm_status fusenorm_session_run(fusenorm_session* session,
                                                   const fusenorm_step* step, fusenorm_pool* pool);
 
+/* Gives the status that fusenorm_session_run would for the step's inputs, and runs nothing. It does
+ * not look at `output`, so a caller can ask before allocating that, or before cutting the step up.
+ */
+FUSENORM_API fusenorm_status fusenorm_session_check(const fusenorm_session* session,
+                                                    const fusenorm_step* step);
+
+/* Keeps the first `position` tokens and forgets the rest, in constant time. Later steps give the
+ * bits that they would have without those. More than the session holds is an error. */
+FUSENORM_API fusenorm_status fusenorm_session_truncate(fusenorm_session* session, size_t position);
+
 /* Forgets the sequence and the profile. */
 FUSENORM_API fusenorm_status fusenorm_session_reset(fusenorm_session* session);
 
@@ -185,6 +208,9 @@ typedef struct fusenorm_session_info {
   size_t position;    /* Tokens in the KV cache; always 0 for an encoder. */
   size_t arena_bytes; /* Memory reserved for activations and scratch. */
   size_t cache_bytes; /* Memory reserved for the KV cache. */
+  /* A longer step runs in chunks of up to this many tokens, or of one longer sequence of an
+   * encoder. So a caller who wants control back sooner loses no speed by steps of this size. */
+  size_t chunk_tokens;
 } fusenorm_session_info;
 FUSENORM_DEFINE_INIT(fusenorm_session_info)
 

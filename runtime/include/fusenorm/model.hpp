@@ -38,6 +38,14 @@ class Model {
     return Model(model);
   }
 
+  // As fusenorm_model_special_ids. Valid while any copy of this model is.
+  std::span<const int32_t> SpecialIds(fusenorm_token_role role) const {
+    const int32_t* ids = nullptr;
+    size_t count = 0;
+    Check(fusenorm_model_special_ids(get(), role, &ids, &count));
+    return {ids, count};
+  }
+
   const fusenorm_model_info& info() const { return info_; }
   const fusenorm_model* get() const { return model_.get(); }
 
@@ -97,6 +105,9 @@ class Session {
     return Collect(step);
   }
 
+  // Keeps the first `position` tokens.
+  void Truncate(size_t position) { Check(fusenorm_session_truncate(session_.get(), position)); }
+
   void Reset() { Check(fusenorm_session_reset(session_.get())); }
 
   fusenorm_session_info info() const {
@@ -133,6 +144,7 @@ class Session {
   }
 
   std::vector<float> Collect(fusenorm_step step) {
+    Check(fusenorm_session_check(session_.get(), &step));
     std::vector<float> output((step.last_only != 0 ? 1 : step.tokens) * output_cols_);
     step.output = output.data();
     step.output_floats = output.size();

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import operator
 import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
@@ -13,11 +15,16 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import in_kind_of, to_numpy
+from ._padding import read_mask, refuse_padding
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 Integers: TypeAlias = "Sequence[int] | Sequence[Sequence[int]] | NDArray[np.integer[Any]]"
+Mask: TypeAlias = "Integers | NDArray[Any] | Tensor"
+
+_NO_LENGTHS = np.empty(0, np.uintp)
+_NO_TYPES = np.empty(0, np.int32)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,44 +55,124 @@ class Model:
         """Loads a Hugging Face folder: config.json and safetensors."""
         return cls(_native.Model.load(os.fsencode(folder), bool(no_fuse)))
 
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """The ids that end a sequence, from generation_config.json or else config.json.
+
+        Raises OSError if they could not be read when the model loaded.
+        """
+        return self._native.end_ids()
+
     def session(self, context: int = 0, *, profile: bool = False) -> Session:
         """A session for sequences of up to `context` tokens; 0 is the model's own, up to 4096."""
         return Session(self, context, profile)
 
     @overload
     def forward(
-        self, ids: Integers, *, lengths: Integers | None = ..., token_types: Integers | None = ...
+        self,
+        ids: Integers = ...,
+        attention_mask: Mask | None = ...,
+        *,
+        lengths: Integers | None = ...,
+        token_types: Integers | None = ...,
+        input_ids: Integers = ...,
+        token_type_ids: Integers | None = ...,
     ) -> NDArray[np.float32]: ...
     @overload
     def forward(
-        self, ids: Tensor, *, lengths: Integers | None = ..., token_types: Tensor | None = ...
+        self,
+        ids: Tensor = ...,
+        attention_mask: Mask | None = ...,
+        *,
+        lengths: Integers | None = ...,
+        token_types: Tensor | None = ...,
+        input_ids: Tensor = ...,
+        token_type_ids: Tensor | None = ...,
     ) -> Tensor: ...
-    def forward(self, ids: Any, *, lengths: Any = None, token_types: Any = None) -> Any:
+    def forward(
+        self,
+        ids: Any = None,
+        attention_mask: Any = None,
+        *,
+        lengths: Any = None,
+        token_types: Any = None,
+        input_ids: Any = None,
+        token_type_ids: Any = None,
+    ) -> Any:
         """A row of logits (decoders) or of the last hidden state (encoders) for each id.
 
-        `ids` is (tokens,) or (batch, tokens). An encoder also takes sequences of different
-        `lengths`, laid end to end. Nothing is kept between calls.
+        `ids` is (tokens,) or (batch, tokens). `attention_mask` is 0 for padding, on either side:
+        each sequence gives what it would alone, and rows of padding are zeros. A batch that looks
+        padded needs the mask. An encoder also takes sequences of different `lengths`, laid end to
+        end. `input_ids` and `token_type_ids` are a tokenizer's names for `ids` and `token_types`.
+        Nothing is kept between calls.
         """
+        if (ids is None) == (input_ids is None):
+            raise TypeError("forward takes either ids or input_ids")
+        if token_types is not None and token_type_ids is not None:
+            raise TypeError("forward takes either token_types or token_type_ids")
+        ids = input_ids if ids is None else ids
         tokens = _integers("ids", ids, np.int32)
         if tokens.ndim not in (1, 2) or tokens.size == 0:
             raise ValueError(f"ids has shape {tokens.shape}; it must be a sequence or a batch")
-        if lengths is not None and tokens.ndim == 2:
-            raise ValueError("with lengths, ids must be the sequences laid end to end")
-        longest = (
-            tokens.shape[-1] if lengths is None else _integers("lengths", lengths).max(initial=1)
-        )
-        session = self.session(min(int(longest), tokens.size, self.info.max_positions))
-        if tokens.ndim == 1:
-            return session.forward(ids, lengths=lengths, token_types=token_types)
+        given = token_type_ids if token_types is None else token_types
+        types = None if given is None else _token_types(given, tokens)
+        if token_types is None and types is not None and not (self.info.token_types or types.any()):
+            types = None  # Some tokenizers give zeros even for a model without token types.
 
-        types = None if token_types is None else _token_types(token_types, tokens)
-        output = np.empty((*tokens.shape, self.info.output_cols), np.float32)
-        for row, sequence in enumerate(tokens):
-            session.reset()
-            output[row] = session.forward(
-                sequence, token_types=None if types is None else types[row]
+        if lengths is not None and (tokens.ndim == 2 or attention_mask is not None):
+            raise ValueError("with lengths, ids must be the sequences laid end to end, unpadded")
+        if attention_mask is not None:
+            mask = read_mask(attention_mask, tokens.shape)
+        elif tokens.ndim == 2:
+            self._refuse_padding(tokens)
+            mask = np.ones(tokens.shape, bool)
+        else:
+            counts = _integers("lengths", [tokens.size] if lengths is None else lengths)
+            session = self._session_for(min(int(counts.max(initial=1)), tokens.size))
+            return in_kind_of(ids, session.forward(tokens, lengths=lengths, token_types=types))
+        return in_kind_of(ids, self._forward_masked(tokens, types, mask))
+
+    def _session_for(self, longest: int) -> Session:
+        return self.session(min(longest, self.info.max_positions))
+
+    def _refuse_padding(self, batch: NDArray[np.int32]) -> None:
+        end: tuple[int, ...] = ()
+        with contextlib.suppress(OSError):  # Only generating depends on them.
+            end = self.end_ids
+        refuse_padding(batch, self._native.pad_ids(), self._native.begin_ids(), end)
+
+    def _forward_masked(
+        self, tokens: NDArray[np.int32], types: NDArray[np.int32] | None, mask: NDArray[np.bool_]
+    ) -> NDArray[np.float32]:
+        shape = (*tokens.shape, self.info.output_cols)
+        counts = np.atleast_2d(mask).sum(axis=1)
+        counts = counts[counts != 0]
+        if not counts.size:
+            return np.zeros(shape, np.float32)
+        session = self._session_for(int(counts.max()))
+        if not self.info.causal:
+            packed = session.forward(
+                tokens[mask], lengths=counts, token_types=None if types is None else types[mask]
             )
-        return in_kind_of(ids, output)
+            if mask.all():
+                return packed.reshape(shape)
+            output = np.zeros(shape, np.float32)
+            output[mask] = packed
+            return output
+
+        # A decoder's session holds one sequence. These are their places in the flattened batch.
+        starts = np.flatnonzero(mask)[np.cumsum(counts) - counts]
+        places = [slice(start, start + count) for start, count in zip(starts, counts, strict=True)]
+        flat_types = _NO_TYPES if types is None else types.ravel()
+        steps = [(tokens.ravel()[at], _NO_LENGTHS, flat_types[at], False) for at in places]
+        for step in steps:
+            session._native.check(*step)
+        rows = np.zeros((tokens.size, shape[-1]), np.float32)
+        for step, at in zip(steps, places, strict=True):
+            session.reset()
+            session._native.step(*step, True, rows[at].ravel())
+        return rows.reshape(shape)
 
 
 class Session:
@@ -94,7 +181,9 @@ class Session:
     def __init__(self, model: Model, context: int = 0, profile: bool = False) -> None:
         self._info = model.info
         self._native = _native.Session(model._native, context, bool(profile))
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # A signal handler may run within a step.
+        # The last token generated. It is part of the sequence, and is run when more follows.
+        self._pending: NDArray[np.int32] | None = None
 
     @property
     def context(self) -> int:
@@ -104,14 +193,25 @@ class Session:
 
     @property
     def position(self) -> int:
-        """Tokens in the KV cache."""
+        """Tokens in the sequence: all that were given or generated."""
         with self._lock:
-            return self._native.position()
+            return self._native.position() + (self._pending is not None)
+
+    def truncate(self, position: int) -> None:
+        """Keeps the first `position` tokens and forgets the rest, without running anything."""
+        position = operator.index(position)
+        with self._lock:
+            if not 0 <= position <= self.position:
+                raise ValueError(f"position is {position}; it must be from 0 to {self.position}")
+            if position < self.position:
+                self._native.truncate(position)
+                self._pending = None
 
     def reset(self) -> None:
         """Forgets the sequence and the profile."""
         with self._lock:
             self._native.reset()
+            self._pending = None
 
     def profile(self) -> dict[str, float]:
         """Seconds by op, if the session was created with `profile`."""
@@ -141,7 +241,8 @@ class Session:
     ) -> Any:
         """As Model.forward for one sequence, which a decoder appends to those before.
 
-        With `last_only`, a decoder returns the last token's row alone, as (vocabulary,).
+        With `last_only`, a decoder returns the last token's row alone, as (vocabulary,). Any
+        exception, KeyboardInterrupt included, leaves the session as it was.
         """
         tokens = _integers("ids", ids, np.int32)
         if tokens.ndim != 1 or tokens.size == 0:
@@ -149,31 +250,68 @@ class Session:
         counts = _integers("lengths", () if lengths is None else lengths)
         if lengths is not None and (counts.ndim != 1 or counts.size == 0):
             raise ValueError(f"lengths has shape {counts.shape}; it must have one per sequence")
-        types = np.empty(0, np.int32) if token_types is None else _token_types(token_types, tokens)
-        cols = self._info.output_cols
-        output = np.empty(cols if last_only else (tokens.size, cols), np.float32)
-        with self._lock:
-            self._native.step(tokens, counts, types, bool(last_only), output.reshape(-1))
-        return in_kind_of(ids, output)
+        types = _NO_TYPES if token_types is None else _token_types(token_types, tokens)
+        with self._all_or_nothing():
+            if self._pending is not None:
+                self._run_pending(self._pending)
+            return in_kind_of(ids, self._run(tokens, counts, types, bool(last_only)))
 
     def generate(
         self, ids: Integers | Tensor, n: int, *, stop: Collection[int] = ()
     ) -> Iterator[int]:
         """Appends `ids`, then yields up to `n` greedy tokens, ending after any that is in `stop`.
 
-        Nothing runs until it is iterated. The last token yielded is not yet in the KV cache.
+        Nothing runs until it is iterated. Each token joins the sequence as it is yielded, so a
+        later call continues from the whole history.
         """
         if not self._info.causal:
             raise ValueError(f"a {self._info.family} model is an encoder, and cannot generate")
-        logits = self.forward(to_numpy(ids), last_only=True)
-        for count in range(1, n + 1):
-            token = int(logits.argmax())
-            if np.isnan(logits[token]):  # argmax prefers NaN to any number.
-                raise ValueError("the model's logits hold NaN; its weights may be damaged")
+        if n <= 0:
+            self.forward(ids, last_only=True)
+        last = None
+        for _ in range(n):
+            with self._all_or_nothing():
+                if last is None:
+                    logits = self.forward(to_numpy(ids), last_only=True)
+                elif last is self._pending:
+                    logits = self._run_pending(last)
+                else:
+                    raise RuntimeError("the session's sequence changed while it was generating")
+                token = int(logits.argmax())
+                if np.isnan(logits[token]):  # argmax prefers NaN to any number.
+                    raise ValueError("the model's logits hold NaN; its weights may be damaged")
+                last = self._pending = np.array([token], np.int32)
             yield token
-            if token in stop or count == n:
+            if token in stop:
                 return
-            logits = self.forward([token], last_only=True)
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        with self._lock:
+            cached, pending = self._native.position(), self._pending
+            try:
+                yield
+            except BaseException:
+                self._native.truncate(cached)
+                self._pending = pending
+                raise
+
+    def _run(
+        self,
+        tokens: NDArray[np.int32],
+        lengths: NDArray[np.uintp],
+        types: NDArray[np.int32],
+        last_only: bool,
+    ) -> NDArray[np.float32]:
+        self._native.check(tokens, lengths, types, last_only)  # Before the output is allocated.
+        cols = self._info.output_cols
+        output = np.empty(cols if last_only else (tokens.size, cols), np.float32)
+        self._native.step(tokens, lengths, types, last_only, self._info.causal, output.reshape(-1))
+        return output
+
+    def _run_pending(self, pending: NDArray[np.int32]) -> NDArray[np.float32]:
+        self._pending = None
+        return self._run(pending, _NO_LENGTHS, _NO_TYPES, last_only=True)
 
 
 def _integers(name: str, values: Any, dtype: Any = np.uintp) -> NDArray[Any]:
@@ -182,7 +320,7 @@ def _integers(name: str, values: Any, dtype: Any = np.uintp) -> NDArray[Any]:
     except ValueError as error:
         raise ValueError(
             f"{name} is ragged; an encoder takes sequences of different lengths laid end to end, "
-            "with lengths=, and a decoder takes them one at a time"
+            "with lengths=, and any model takes them padded, with attention_mask="
         ) from error
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} has dtype {array.dtype}; it must be integers")

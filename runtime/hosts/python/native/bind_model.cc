@@ -2,6 +2,8 @@
 
 #include <nanobind/ndarray.h>
 
+#include <algorithm>
+
 #include "fusenorm/model.hpp"
 #include "runtime/hosts/python/native/bindings.h"
 #include "runtime/hosts/python/native/operands.h"
@@ -46,9 +48,16 @@ void CreateSession(Session* session, const Model& model, nb::handle context, boo
   new (session) Session(model, nullptr, options);
 }
 
-// Empty `lengths` and `token_types` are absent.
-void Step(Session& session, const Vector<const int32_t>& ids, const Vector<const size_t>& lengths,
-          const Vector<const int32_t>& token_types, bool last_only, const Vector<float>& output) {
+nb::tuple SpecialIds(const Model& model, fusenorm_token_role role) {
+  nb::list ids;
+  for (const int32_t id : model.SpecialIds(role)) ids.append(id);
+  return nb::tuple(ids);
+}
+
+// Without its output, and checked. Empty `lengths` and `token_types` are absent.
+fusenorm_step CheckedStep(const Session& session, const Vector<const int32_t>& ids,
+                          const Vector<const size_t>& lengths,
+                          const Vector<const int32_t>& token_types, bool last_only) {
   fusenorm_step step = fusenorm_step_init();
   step.tokens = ids.size();
   step.ids = ids.data();
@@ -59,11 +68,54 @@ void Step(Session& session, const Vector<const int32_t>& ids, const Vector<const
     step.token_types = token_types.data();
   }
   step.last_only = last_only;
-  step.output = output.data();
-  step.output_floats = output.size();
+  Check(fusenorm_session_check(session.get(), &step));
+  return step;
+}
+
+// The start of `rest`: some tokens of a decoder's sequence, or whole sequences of an encoder.
+fusenorm_step FirstChunk(const fusenorm_step& rest, bool causal, size_t chunk_tokens) {
+  fusenorm_step chunk = rest;
+  if (causal) {
+    chunk.tokens = std::min(rest.tokens, chunk_tokens);
+    chunk.lengths = nullptr;
+    chunk.sequences = 0;
+  } else if (rest.lengths != nullptr) {
+    chunk.tokens = rest.lengths[0];
+    chunk.sequences = 1;
+    while (chunk.sequences < rest.sequences &&
+           chunk.tokens + rest.lengths[chunk.sequences] <= chunk_tokens) {
+      chunk.tokens += rest.lengths[chunk.sequences++];
+    }
+  }
+  return chunk;
+}
+
+// Python's signal handlers run between chunks. If one raises, the chunks so far stay in the
+// session.
+void Step(Session& session, const Vector<const int32_t>& ids, const Vector<const size_t>& lengths,
+          const Vector<const int32_t>& token_types, bool last_only, bool causal,
+          const Vector<float>& output) {
+  fusenorm_step rest = CheckedStep(session, ids, lengths, token_types, last_only);
+  rest.output = output.data();
+  rest.output_floats = output.size();
+  const size_t floats_per_token = last_only ? 0 : output.size() / ids.size();
+  const size_t chunk_tokens = session.info().chunk_tokens;
   const std::shared_ptr<ThreadPool> pool = OwnPool();
-  const nb::gil_scoped_release released;
-  Check(fusenorm_session_run(session.get(), &step, *pool));
+  while (rest.tokens != 0) {
+    const fusenorm_step chunk = FirstChunk(rest, causal, chunk_tokens);
+    {
+      const nb::gil_scoped_release released;
+      Check(fusenorm_session_run(session.get(), &chunk, *pool));
+    }
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    rest.tokens -= chunk.tokens;
+    rest.ids += chunk.tokens;
+    if (rest.token_types != nullptr) rest.token_types += chunk.tokens;
+    rest.sequences -= chunk.sequences;
+    rest.lengths += chunk.sequences;
+    rest.output += chunk.tokens * floats_per_token;
+    rest.output_floats -= chunk.tokens * floats_per_token;
+  }
 }
 
 nb::dict Profile(const Session& session) {
@@ -75,10 +127,20 @@ nb::dict Profile(const Session& session) {
 }  // namespace
 
 void BindModel(nb::module_& module) {
-  nb::class_<Model>(module, "Model").def_static("load", Load).def("info", DescribeModel);
+  nb::class_<Model>(module, "Model")
+      .def_static("load", Load)
+      .def("info", DescribeModel)
+      .def("end_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_END_TOKEN); })
+      .def("begin_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_BEGIN_TOKEN); })
+      .def("pad_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_PAD_TOKEN); });
   nb::class_<Session>(module, "Session")
       .def("__init__", CreateSession)
+      .def("check",
+           [](const Session& session, const Vector<const int32_t>& ids,
+              const Vector<const size_t>& lengths, const Vector<const int32_t>& token_types,
+              bool last_only) { CheckedStep(session, ids, lengths, token_types, last_only); })
       .def("step", Step)
+      .def("truncate", &Session::Truncate)
       .def("reset", &Session::Reset)
       .def("context", [](const Session& session) { return session.info().context; })
       .def("position", [](const Session& session) { return session.info().position; })

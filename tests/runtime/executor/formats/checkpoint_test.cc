@@ -65,6 +65,15 @@ TEST_F(CheckpointTest, ReadsEveryFloatTypeAtAnyAlignment) {
   }
 }
 
+TEST_F(CheckpointTest, HeaderMayStartWithWhiteSpace) {
+  const std::string header = '{' + Entry("w", "F32", "[1]", 0, 4) + '}';
+  for (const char* space : {" ", "\n", "\t", "\r\n   "}) {
+    EXPECT_THAT(Floats(OpenFile(SafetensorsBytes(space + header, BytesOf<float>({3}))), "w"),
+                ElementsAre(3));
+  }
+  EXPECT_REFUSED(OpenFile("Download failed"), "it starts with \"Download failed");
+}
+
 TEST_F(CheckpointTest, ConvertsALongTensorWhole) {
   std::vector<double> stored(5000);
   for (size_t i = 0; i < stored.size(); ++i) stored[i] = static_cast<double>(i);

@@ -46,6 +46,7 @@ TEST(Refusal, SettingThatChangesTheMathsIsNamed) {
       {"llama", R"("per_layer_config": {"1": {"rms_norm_eps": 1}})", "per_layer_config"},
       {"llama", R"("transformers_weights": "other.safetensors")", "transformers_weights"},
       {"gpt2", R"("transformers_weights": "model.safetensors.index.json")", "transformers_weights"},
+      {"llama", R"("configuration_files": ["config.4.0.0.json"])", "configuration_files"},
       {"llama", R"("is_causal": false)", "is_causal"},
       {"gpt2", R"("is_causal": false)", "is_causal"},
       {"gpt2", R"("add_cross_attention": true)", "add_cross_attention"},
@@ -54,6 +55,26 @@ TEST(Refusal, SettingThatChangesTheMathsIsNamed) {
       {"bert", R"("position_embedding_type": "relative_key")", "position_embedding_type"},
       {"qwen3", R"("layer_types": ["linear_attention", "full_attention"])", "layer_types"},
   });
+}
+
+TEST(Refusal, AdapterIsNamedWithHowToMergeIt) {
+  const FixtureFolder folder("llama");
+  folder.Write("adapter_config.json", R"({"peft_type": "LORA"})");
+  EXPECT_REFUSED(Model::Load(folder.path()), "adapter_config.json");
+  std::filesystem::remove(folder / "config.json");
+  EXPECT_REFUSED(Model::Load(folder.path()), "merge_and_unload");
+}
+
+TEST(Refusal, BrokenGenerationConfigFailsOnlyTheEndIds) {
+  const FixtureFolder folder("llama");
+  folder.Set(R"("pad_token_id": 3, "bos_token_id": "none")");
+  folder.Write("generation_config.json", "{");
+  const Model model = Model::Load(folder.path());
+  EXPECT_REFUSED(model.SpecialIds(FUSENORM_END_TOKEN), "generation_config.json is not valid");
+  ASSERT_EQ(model.SpecialIds(FUSENORM_PAD_TOKEN).size(), 1u);
+  EXPECT_EQ(model.SpecialIds(FUSENORM_PAD_TOKEN)[0], 3);
+  EXPECT_TRUE(model.SpecialIds(FUSENORM_BEGIN_TOKEN).empty());
+  EXPECT_REFUSED(model.SpecialIds(static_cast<fusenorm_token_role>(3)), "role is 3");
 }
 
 TEST(Refusal, ImpossibleValueIsNamed) {

@@ -9,11 +9,13 @@
 
 namespace {
 thread_local size_t allocations = 0;
-}
+thread_local size_t allocated_bytes = 0;
+}  // namespace
 
 // The other forms of new and delete come to these, or are not used by the library.
 void* operator new(size_t bytes) {
   ++allocations;
+  allocated_bytes += bytes;
   void* memory = std::malloc(std::max<size_t>(bytes, 1));
   if (memory == nullptr) throw std::bad_alloc();
   return memory;
@@ -137,6 +139,35 @@ TEST_P(AnyModel, ProfileCountsEveryNodeAndMarksTheNorms) {
     calls += time.calls;
   }
   EXPECT_EQ(calls, Count(model.info().graph, "cols="));
+}
+
+TEST_P(Decoder, TruncatedTokensLeaveNoTrace) {
+  Session session(model);
+  session.Forward(ids);
+  for (const size_t kept : {18, 7, 0}) {
+    session.Truncate(kept);
+    session.Forward(Indices(20, model.info().vocabulary));
+    session.Truncate(kept);
+    EXPECT_EQ(session.info().position, kept);
+    const std::vector<float> rest(whole.begin() + kept * model.info().output_cols, whole.end());
+    EXPECT_TRUE(SameBits(session.Forward(std::span(ids).subspan(kept)), rest));
+  }
+  EXPECT_EQ(fusenorm_session_truncate(session.get(), ids.size() + 1), FUSENORM_INVALID_ARGUMENT);
+  EXPECT_EQ(session.info().position, ids.size());
+}
+
+TEST_P(AnyModel, TooManyTokensAreRefusedBeforeTheirOutputIsAllocated) {
+  Session session(model);
+  const std::vector<int32_t> many(200'000);
+  fusenorm_status status = FUSENORM_OK;
+  const size_t before = allocated_bytes;
+  try {
+    session.Forward(many);
+  } catch (const Error& error) {
+    status = error.status();
+  }
+  EXPECT_EQ(status, FUSENORM_CONTEXT_FULL);
+  EXPECT_LT(allocated_bytes - before, many.size());
 }
 
 TEST_P(Decoder, ChunksAndSingleTokensGiveTheBitsOfTheWhole) {

@@ -1,6 +1,8 @@
 // The fusenorm command, as a user runs it.
 
-#include "fusenorm/fusenorm.hpp"
+#include <csignal>
+
+#include "fusenorm/model.hpp"
 #include "tests/runtime/hosts/cli/run_command.h"
 #include "tests/support/file_bytes.h"
 #include "tests/support/fixture_folder.h"
@@ -89,6 +91,38 @@ TEST_F(NormCommand, AppliesResidualWeightAndBias) {
               Near({12, 21, 8, 19}));
 }
 
+// 0, 1, 2 has the mean 1 and the variance 2 / 3, wherever it is moved to.
+TEST_F(NormCommand, WideTypesKeepASpreadThatFloat32WouldLose) {
+  const auto save = [&](const char* name, const char* type, const std::string& bytes) {
+    folder_.Write(name, NpyBytes(NpyDict(type, "(3,)"), bytes));
+  };
+  save("f8.npy", "<f8", BytesOf<double>({1e9, 1e9 + 1, 1e9 + 2}));
+  save("i4.npy", "<i4", BytesOf<int32_t>({INT32_MIN, INT32_MIN + 1, INT32_MIN + 2}));
+  save("i8.npy", "<i8", BytesOf<int64_t>({1LL << 50, (1LL << 50) + 1, (1LL << 50) + 2}));
+  save("u8.npy", "<u8", BytesOf<uint64_t>({UINT64_MAX - 2, UINT64_MAX - 1, UINT64_MAX}));
+  save("flat.npy", "<f8", BytesOf<double>({1e9, 1e9, 1e9}));
+  Save("ramp.npy", {3}, {0, 1, 2});
+  std::vector<std::string> cases = {"f8.npy", "i4.npy", "i8.npy", "flat.npy --residual ramp.npy",
+                                    "ramp.npy --residual flat.npy"};
+  if (std::numeric_limits<long double>::digits >= 64) cases.emplace_back("u8.npy");
+  const float edge = 1 / std::sqrt(2.0f / 3 + 1e-5f);
+  for (const std::string& input : cases) {
+    EXPECT_THAT(Normalize(input).values, Near({-edge, 0, edge})) << input;
+  }
+  save("minus.npy", "<f8", BytesOf<double>({-1e9, -1e9, -1e9}));
+  EXPECT_THAT(Normalize("f8.npy --residual minus.npy --kind rms --eps 0").values,
+              Near({0, std::sqrt(0.6f), std::sqrt(2.4f)}));
+}
+
+TEST_F(NormCommand, Float64KeepsItsRangeRowByRow) {
+  folder_.Write("x.npy", NpyBytes(NpyDict("<f8", "(3, 2)"),
+                                  BytesOf<double>({3e300, -4e300, 3e-300, -4e-300, 3, -4})));
+  const float a = 0.8485281f, b = -1.1313708f;
+  EXPECT_THAT(Normalize("x.npy --kind rms --eps 0").values, Near({a, b, a, b, a, b}));
+  EXPECT_THAT(Normalize("x.npy --kind rms").values, Near({a, b, 0, 0, a, b}));
+  EXPECT_THAT(Normalize("x.npy").values, Near({1, -1, 0, 0, 1, -1}));
+}
+
 TEST_F(NormCommand, EmptyArrayKeepsItsShape) {
   for (const std::vector<size_t>& shape : {std::vector<size_t>{0, 3}, {3, 0}}) {
     Save("empty.npy", shape, {});
@@ -151,9 +185,46 @@ TEST(RunModelCommand, TakesIdsAsPythonPrintsAndSavesThem) {
   const FixtureFolder folder("llama");
   folder.Write("batch.npy", NpyBytes(NpyDict("<u2", "(1, 3)"), BytesOf<uint16_t>({1, 2, 3})));
   Succeeds(folder, "run . --ids 1,2,3 -o a.npy");
-  for (const std::string ids : {"'[1, 2, 3]'", "batch.npy"}) {
+  for (const std::string ids : {"'[1, 2, 3]'", "'1 2 3'", "'[ 1  2\n 3]'", "'[[1, 2, 3]]'",
+                                "'[[1 2 3]]'", "'tensor([[1, 2, 3]])'", "batch.npy"}) {
     Succeeds(folder, "run . -o b.npy --ids " + ids);
     EXPECT_TRUE(ReadWholeFile(folder / "a.npy") == ReadWholeFile(folder / "b.npy")) << ids;
+  }
+}
+
+TEST(RunModelCommand, LongSequenceHasTheBitsOfOneStep) {
+  const FixtureFolder folder("llama");
+  std::vector<int32_t> ids(1100);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = static_cast<int32_t>(i * i % 37);
+  Succeeds(folder, "run . -o y.npy --ids " + WithCommas(ids));
+  EXPECT_TRUE(cli::ReadNpy<float>(folder / "y.npy").values ==
+              Session(Model::Load(folder.path()), nullptr, ids.size()).Forward(ids));
+  ExpectFailure(folder, "run . -o /dev/stdout --ids " + WithCommas(ids) + ",37", "ids[1100] is 37");
+}
+
+TEST(RunModelCommand, OutputIsCheckedBeforeTheModel) {
+  const ScratchFolder folder;
+  ExpectFailure(folder, "run absent --ids 1 -o nowhere/y.npy", "cannot write nowhere/y.npy");
+  ExpectFailure(folder, "run absent --ids 1 -o .", "cannot write .");
+  ExpectFailure(folder, "run absent --ids 1 -o ''", "name is empty");
+}
+
+// The run would take minutes. The signal is sent once its first rows are in the temporary file.
+TEST(RunModelCommand, WritesAsItGoesAndASignalLeavesNoFile) {
+  const FixtureFolder folder("llama");
+  folder.Write("long.npy", NpyBytes(NpyDict("|u1", "(500000,)"), std::string(500'000, 1)));
+  folder.Write("y.npy", "old");
+  const size_t entries = folder.CountEntries();
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    const auto inherited = std::signal(signal, SIG_DFL);
+    const Outcome outcome =
+        RunCommand(folder, "run . --ids long.npy -o y.npy --threads 1",
+                   "{ (while kill -0 $$ && ! test -s .fusenorm-*; do sleep 0.05; done; kill -" +
+                       std::to_string(signal) + " $$) & } && exec");
+    std::signal(signal, inherited);
+    EXPECT_EQ(outcome.status, -1) << outcome.err;
+    EXPECT_EQ(folder.CountEntries(), entries) << signal;
+    EXPECT_EQ(ReadWholeFile(folder / "y.npy"), "old");
   }
 }
 
@@ -178,6 +249,9 @@ TEST(RunModelCommand, BadInputIsNamed) {
       {"1.5", "\"1.5\" is not a token id"},
       {"''", "--ids is empty"},
       {"batch.npy", "one sequence"},
+      {"'[[1, 2], [3, 4]]'", "one sequence"},
+      {"'[[1 2] [3 4]]'", "one sequence"},
+      {"'[1 2 ... 9]'", "\"...\" is not a token id"},
       {WithCommas(std::vector<int32_t>(41)), "only 40 positions"}};
   for (const auto& [ids, cause] : cases)
     ExpectFailure(folder, "run . -o y.npy --ids " + ids, cause);
@@ -205,6 +279,11 @@ TEST(GenerateCommand, StopsAfterAnEndOfSequenceId) {
   const std::string command = "generate . --ids input_ids.npy -n 12";
   folder.Set("\"eos_token_id\": " + std::to_string(greedy[0]));
   EXPECT_EQ(Succeeds(folder, command), std::to_string(greedy[0]) + "\n");
+  EXPECT_THAT(RunCommand(folder, command).err,
+              HasSubstr("stopped after 1 of 12 tokens: " + std::to_string(greedy[0]) +
+                        " is an end-of-sequence id"));
+  EXPECT_THAT(RunCommand(folder, "generate . --ids input_ids.npy -n 1").err,
+              Not(HasSubstr("stopped")));
   folder.Write("generation_config.json",
                "{\"eos_token_id\": [99, " + std::to_string(*second) + "]}");
   EXPECT_EQ(Succeeds(folder, command), WithCommas({greedy.begin(), second + 1}) + "\n");
