@@ -27,6 +27,13 @@ need_ggml() {
   [[ -f $GGML_INCLUDE/ggml.h && -f $GGML_LIB/libggml-cpu.so ]]
 }
 
+# The same variables, for b9222: its ggml_set_output does not keep the memory beneath a view.
+need_old_ggml() {
+  need_conda ggml-headers --no-deps 'llama.cpp=9222=cpu*' || return 1
+  GGML_INCLUDE=$CACHE/ggml-headers/include
+  GGML_LIB=$CACHE/ggml-headers/lib
+}
+
 # ONEDNN_INCLUDE holds oneapi/dnnl/dnnl.hpp, and ONEDNN_LIB holds libdnnl.so.
 need_onednn() {
   need_conda onednn 'onednn=3.13.4=omp*' || return 1

@@ -54,11 +54,13 @@ class GgmlGraph {
 
   void Finish(const std::vector<ggml_tensor*>& outputs) {
     for (ggml_tensor* output : outputs) {
-      ggml_set_output(output->view_src != nullptr ? output->view_src : output);
+      ggml_set_output(output);
       Expand(output);
     }
     GGML_ASSERT(ggml_gallocr_alloc_graph(allocator_.get(), graph_));
   }
+
+  size_t bytes() const { return ggml_gallocr_get_buffer_size(allocator_.get(), 0); }
 
   void Compute(int threads) {
     ggml_backend_cpu_set_n_threads(backend_.get(), threads);

@@ -110,6 +110,77 @@ TEST(GgmlNodes, LayerNormAndItsSumMatchInEveryType) {
   }
 }
 
+// The result and the sum of each layer in turn. Each layer reads both of the one before.
+std::vector<ggml_tensor*> Chain(ggml_context* ctx, Norms norms, ggml_tensor* x, ggml_tensor* hidden,
+                                int layers) {
+  std::vector<ggml_tensor*> results;
+  for (int layer = 0; layer < layers; ++layer) {
+    if (norms == Norms::kGgml) {
+      hidden = ggml_add(ctx, x, hidden);
+      x = ggml_rms_norm(ctx, hidden, 1e-5f);
+    } else {
+      x = fusenorm_ggml_add_norm(ctx, FUSENORM_RMS_NORM, x, hidden, nullptr, nullptr, 1e-5f,
+                                 GGML_TYPE_F32, &hidden);
+    }
+    results.insert(results.end(), {x, hidden});
+    x = ggml_sin(ctx, x);
+  }
+  return results;
+}
+
+TEST(GgmlNodes, EitherResultOfAnyLayerCanBeAnOutput) {
+  constexpr int kLayers = 6;
+  for (int kept = 0; kept < 2 * kLayers; ++kept) {
+    const auto run = [kept](Norms norms) {
+      RandomTensors random;
+      GgmlGraph graph;
+      ggml_tensor* x = random.New(64, 3);
+      const auto results = Chain(graph.ctx(), norms, x, random.New(64, 3), kLayers);
+      graph.Finish({results[kept], results.back()});
+      graph.Compute(2);
+      return Values(results[kept]);
+    };
+    EXPECT_THAT(run(Norms::kFused), Pointwise(FloatNear(1e-4f), run(Norms::kGgml))) << kept;
+  }
+}
+
+TEST(GgmlNodes, MemoryDoesNotGrowWithTheLayers) {
+  const auto bytes = [](int layers) {
+    RandomTensors random;
+    GgmlGraph graph;
+    ggml_tensor* x = random.New(64, 3);
+    graph.Finish({Chain(graph.ctx(), Norms::kFused, x, x, layers).back()});
+    return graph.bytes();
+  };
+  EXPECT_EQ(bytes(40), bytes(10));
+}
+
+TEST(GgmlNodes, TheSumIsRoundedOnceForAnyTypesAndLayout) {
+  for (const ggml_type x_type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16}) {
+    for (const ggml_type sum_type : {GGML_TYPE_F32, GGML_TYPE_F16, GGML_TYPE_BF16}) {
+      RandomTensors random;
+      GgmlGraph graph;
+      ggml_context* ctx = graph.ctx();
+      const auto wide = [&](ggml_tensor* each) { return ggml_cast(ctx, each, GGML_TYPE_F32); };
+      ggml_tensor* x =
+          ggml_view_2d(ctx, random.New(48, 5, x_type), 32, 5, ggml_row_size(x_type, 48), 0);
+      ggml_tensor* residual = ggml_transpose(ctx, random.New(5, 32, sum_type));
+      ggml_tensor* sum = nullptr;
+      ggml_tensor* y = fusenorm_ggml_add_norm(ctx, FUSENORM_RMS_NORM, x, residual, nullptr, nullptr,
+                                              0, GGML_TYPE_F32, &sum);
+      EXPECT_EQ(sum->type, sum_type);
+      sum = wide(sum);
+      ggml_tensor* their_sum =
+          wide(ggml_cast(ctx, ggml_add(ctx, wide(x), wide(ggml_cont(ctx, residual))), sum_type));
+      ggml_tensor* their_y = ggml_rms_norm(ctx, their_sum, 0);
+      graph.Finish({y, sum, their_y, their_sum});
+      graph.Compute(2);
+      EXPECT_EQ(Values(sum), Values(their_sum));
+      EXPECT_THAT(Values(y), Pointwise(FloatNear(1e-5f), Values(their_y)));
+    }
+  }
+}
+
 TEST(GgmlNodes, ViewsGiveTheResultOfTheirCopies) {
   RandomTensors random;
   GgmlGraph graph;

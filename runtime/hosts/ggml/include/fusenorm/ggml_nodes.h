@@ -107,6 +107,27 @@ static inline struct ggml_tensor* fusenorm_ggml_part(struct ggml_context* ctx,
   return part;
 }
 
+/* Whether ggml_set_output on a view keeps the memory beneath it. In b9222 it does not, and ggml has
+ * no version number that a header could ask. */
+static inline int fusenorm_ggml_keeps_views(void) {
+  struct ggml_tensor base;
+  struct ggml_tensor view;
+  memset(&base, 0, sizeof(base));
+  memset(&view, 0, sizeof(view));
+  view.view_src = &base;
+  ggml_set_output(&view);
+  return (base.flags & GGML_TENSOR_FLAG_OUTPUT) != 0;
+}
+
+/* x + residual in the residual's type, by ggml. Its add takes only that type or F32 for x. */
+static inline struct ggml_tensor* fusenorm_ggml_sum(struct ggml_context* ctx, struct ggml_tensor* x,
+                                                    struct ggml_tensor* residual) {
+  if (fusenorm_ggml_stride(x) == 0) x = ggml_cont(ctx, x);
+  if (fusenorm_ggml_stride(residual) == 0) residual = ggml_cont(ctx, residual);
+  if (x->type != residual->type && x->type != GGML_TYPE_F32) x = ggml_cast(ctx, x, GGML_TYPE_F32);
+  return ggml_add(ctx, residual, x);
+}
+
 /* ---- Nodes ---- */
 
 /* Why these operands are refused, or null if they are not. */
@@ -134,14 +155,17 @@ static inline const char* fusenorm_ggml_check(const struct ggml_tensor* x,
 }
 
 /* norm(x + residual) * weight + bias. Unless `sum` is null, *sum becomes x + residual, in the
- * residual's type, or x itself if `residual` is null. With both, the result and the sum are views
- * of one node: to read either after a graph from ggml_gallocr has run, set its view_src as an
- * output. */
+ * residual's type, or x itself if `residual` is null. Either may be given to ggml_set_output. */
 static inline struct ggml_tensor* fusenorm_ggml_add_norm(
     struct ggml_context* ctx, fusenorm_kind kind, struct ggml_tensor* x,
     struct ggml_tensor* residual, struct ggml_tensor* weight, struct ggml_tensor* bias, float eps,
     enum ggml_type type, struct ggml_tensor** sum) {
   if (fusenorm_ggml_check(x, residual, weight, bias, eps, type)) return NULL;
+  if (residual && sum && !fusenorm_ggml_keeps_views()) {
+    /* Each needs a node of its own. Marking a shared one would hold every layer's memory. */
+    x = fusenorm_ggml_sum(ctx, x, residual);
+    residual = NULL;
+  }
   fusenorm_ggml_settings settings = {eps, (uint8_t)kind, (uint8_t)type, 0, residual && sum};
   struct ggml_tensor* const operands[4] = {x, residual, weight, bias};
   struct ggml_tensor* sources[4];
