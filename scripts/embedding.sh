@@ -11,7 +11,7 @@ HOSTS_BUILD=$ROOT/build/hosts
 # PYTHONPATH. Its objects are kept in build/wheel, so that doing it again takes seconds.
 need_fusenorm() {
   need_packages "${BUILD_PACKAGES[@]}"
-  need_python scikit_build_core nanobind numpy pytest
+  need_python scikit_build_core nanobind patchelf numpy pytest
   rm -rf "$ROOT/build/site"
   python -m pip install -q --no-build-isolation --no-deps --no-compile --target "$ROOT/build/site" \
     -C build-dir=build/wheel -C cmake.define.CMAKE_EXPORT_COMPILE_COMMANDS=ON "$ROOT" >&2

@@ -9,7 +9,21 @@ nanobind_add_module(fusenorm_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fus
   native/module.cc native/operands.cc native/python_threads.cc)
 target_link_libraries(fusenorm_python PRIVATE fusenorm fusenorm_base Python::NumPy ${CMAKE_DL_LIBS})
 if(NOT APPLE)
-  target_link_options(fusenorm_python PRIVATE LINKER:--exclude-libs,ALL)
+  # A process has one libstdc++.so.6, the first that was asked for, and conda's may be older or newer
+  # than the system's. So what we compile has its own, hidden, where the toolchain has the archive.
+  # An installed oneTBB still asks. A RUNPATH would give it the system's, which conda's modules cannot
+  # use; an RPATH lets the search go on to that of the Python program.
+  target_link_options(fusenorm_python PRIVATE LINKER:--disable-new-dtags
+    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  include(CheckLinkerFlag)
+  check_linker_flag(CXX -static-libstdc++ FUSENORM_HAS_STATIC_LIBSTDCXX)
+  if(FUSENORM_HAS_STATIC_LIBSTDCXX)
+    target_link_options(fusenorm_python PRIVATE -static-libstdc++)
+    get_target_property(fetched_tbb TBB::tbb ALIASED_TARGET)
+    if(fetched_tbb)
+      target_link_options(${fetched_tbb} PRIVATE -static-libstdc++)
+    endif()
+  endif()
 endif()
 set_target_properties(fusenorm_python PROPERTIES OUTPUT_NAME _native INSTALL_RPATH ${FUSENORM_ORIGIN})
 
@@ -21,6 +35,14 @@ add_custom_command(TARGET fusenorm_python POST_BUILD
   COMMAND ${CMAKE_COMMAND} -E copy $<TARGET_FILE:TBB::tbb> ${tbb})
 install(TARGETS fusenorm_python LIBRARY DESTINATION fusenorm COMPONENT python)
 install(FILES ${tbb} DESTINATION fusenorm COMPONENT python)
+if(NOT APPLE)
+  # Last, since stripping can damage a file that patchelf has changed.
+  find_program(FUSENORM_PATCHELF patchelf REQUIRED NO_CACHE)
+  install(CODE "
+    include([[${CMAKE_CURRENT_SOURCE_DIR}/private_tbb.cmake]])
+    make_tbb_private([[${FUSENORM_PATCHELF}]] [[${CMAKE_NM}]] [[${tbb}]]
+      [[$<TARGET_FILE_NAME:fusenorm_python>]])" COMPONENT python)
+endif()
 
 # oneTBB's licence, Apache-2.0, goes with it: from the fetched source, or else from the system.
 FetchContent_GetProperties(TBB SOURCE_DIR tbb_source)
