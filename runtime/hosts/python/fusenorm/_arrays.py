@@ -97,6 +97,18 @@ def writable(name: str, out: Any) -> Any:
     return out
 
 
+def refuse_tangent(name: str, value: Any) -> None:
+    """Forward-mode AD would take a result without a tangent for a constant."""
+    if is_tensor(value):
+        from torch.autograd import forward_ad
+
+        if forward_ad.unpack_dual(value).tangent is not None:  # type: ignore[no-untyped-call]
+            raise NotImplementedError(
+                f"{name} has a tangent, and fusenorm's kernels have no forward-mode derivative; "
+                "modules swapped by fusenorm.torch.patch use torch's when one is needed"
+            )
+
+
 def tracked(result: Any, *inputs: object) -> Any:
     """Returns `result`. If a gradient is expected of it, asking for one will raise."""
     if isinstance(result, np.ndarray):

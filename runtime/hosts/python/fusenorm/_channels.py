@@ -20,6 +20,7 @@ from ._arrays import (
     empty,
     empty_in_layout,
     in_kind_of,
+    refuse_tangent,
     require_array,
     to_numpy,
     tracked,
@@ -195,6 +196,7 @@ def min_max_scale(
 
 def _bound(name: str, given: Any, x: Any, extreme: np.ufunc) -> NDArray[np.float64]:
     features = x.shape[1]
+    refuse_tangent(name, given)
     if given is None:
         given = extreme.reduce(to_numpy(x), axis=(0, *range(2, x.ndim)))
     bound = to_numpy(given).astype(np.float64)

@@ -28,6 +28,15 @@ fusenorm_gate_position ToGatePosition(nb::handle value) {
   RaiseValueError("gate_position is %s; it must be 'before' or 'after'", nb::repr(value).c_str());
 }
 
+// The library would take 0 for a field that was left unset, and so for 1.
+float ToScale(const char* name, nb::handle value) {
+  const float scale = ToFloat(name, value);
+  if (scale == 0) {
+    RaiseValueError("%s is %s; it must not be 0 in float32", name, nb::str(value).c_str());
+  }
+  return scale;
+}
+
 void ReadOptions(const nb::dict& keywords, fusenorm_args& args, Options& options) {
   for (const auto& [key, value] : keywords) {
     const char* name = nb::borrow<nb::str>(key).c_str();
@@ -36,7 +45,7 @@ void ReadOptions(const nb::dict& keywords, fusenorm_args& args, Options& options
     if (is("round_normalized")) args.round_normalized = static_cast<bool>(nb::bool_(value));
     else if (is("unrounded_sum")) args.unrounded_sum = static_cast<bool>(nb::bool_(value));
     else if (is("weight_offset")) args.weight_offset = ToFloat(name, value);
-    else if (is("x_scale")) args.x_scale = ToFloat(name, value);
+    else if (is("x_scale")) args.x_scale = ToScale(name, value);
     else if (is("y_fixed_scale")) args.y_fixed_scale = ToFloat(name, value);
     else if (is("groups")) args.groups = ToSize(name, value);
     else if (is("weight_cols")) args.weight_cols = ToSize(name, value);

@@ -16,6 +16,7 @@ void Translate(const std::exception_ptr& exception, void* context_full) {
   } catch (const Error& error) {
     PyObject* type = PyExc_RuntimeError;
     if (error.status() == FUSENORM_INVALID_ARGUMENT) type = PyExc_ValueError;
+    if (error.status() == FUSENORM_NAN_ROW) type = PyExc_ValueError;
     if (error.status() == FUSENORM_UNSUPPORTED) type = PyExc_NotImplementedError;
     if (error.status() == FUSENORM_BAD_FILE) type = PyExc_OSError;
     if (error.status() == FUSENORM_OUT_OF_MEMORY) type = PyExc_MemoryError;
@@ -39,7 +40,8 @@ void Bind(nb::module_& module) {
       "The SIMD target in use: avx512, avx2, neon or baseline.");
   module.def(
       "set_num_threads", [](nb::handle n) { SetThreadLimit(ToSize("n", n)); }, nb::arg("n").none(),
-      "Bounds the threads of every later call. 0, the default, means all that may be used.");
+      "Bounds the threads of every later call. 0, the default, means OMP_NUM_THREADS if that "
+      "is set, and otherwise all that may be used.");
   module.def(
       "get_num_threads", [] { return OwnPool()->threads(); },
       "How many threads a call on NumPy arrays, or a model, can use.");

@@ -11,6 +11,16 @@ namespace {
 // NumPy and torch do the copying.
 nb::object Helper(const char* name) { return nb::module_::import_("fusenorm._arrays").attr(name); }
 
+// Whether torch is in forward-mode AD. Every call on tensors asks, so the look-ups are kept.
+bool InDualLevel() {
+  static nb::handle module, name;  // Guarded by the GIL, which an import may release.
+  if (!module.is_valid()) {
+    name = PyUnicode_InternFromString("_current_level");
+    module = nb::module_::import_("torch.autograd.forward_ad").release();
+  }
+  return nb::cast<int>(module.attr(name)) >= 0;
+}
+
 }  // namespace
 
 Operand& Operand::RequireFloat() {
@@ -67,6 +77,9 @@ Operand& Operands::Add(const char* name, nb::handle array, bool written) {
 
 void Operands::Settle() {
   for (Operand& operand : present()) {
+    if (operand.is_tensor() && InDualLevel()) {
+      Helper("refuse_tangent")(operand.name_, operand.array());
+    }
     if (operand.FindStride()) continue;
     // The library refuses outputs that share bytes, but cannot see through a copy.
     for (const Operand& other : present()) {

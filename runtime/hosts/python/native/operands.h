@@ -75,16 +75,19 @@ class Operands {
     return array.is_none() ? absent_ : Add(name, array, true);
   }
 
-  // Makes the copies that are needed.
+  // Refuses a tensor with a forward-mode tangent, and makes the copies that are needed.
   void Settle();
 
   // Calls body(pool) without the GIL, then copies out. The first operand chooses the threads.
   template <class Body>
   void Run(Body body) {
     const std::shared_ptr<ThreadPool> pool = operands_[0].is_tensor() ? TorchPool() : OwnPool();
-    {
+    try {
       const nb::gil_scoped_release released;
       body(*pool);
+    } catch (const Error& error) {
+      if (error.status() == FUSENORM_NAN_ROW) CopyOut();  // The one failure that has written.
+      throw;
     }
     CopyOut();
   }

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 
 namespace fusenorm::python {
 namespace {
@@ -54,6 +55,17 @@ void TorchParallelFor(void* host, size_t count, fusenorm_task task, void* contex
   }
 }
 
+// What joblib, torchrun and job schedulers set to share out a machine: a list, whose first number
+// is for the outermost level. 0 if it is unset or not a count, which OpenMP too passes over.
+size_t OpenMpThreads() {
+  const char* text = std::getenv("OMP_NUM_THREADS");
+  if (text == nullptr) return 0;
+  char* end = nullptr;
+  const int64_t threads = std::strtoll(text, &end, 10);
+  while (*end == ' ' || *end == '\t') ++end;
+  return threads > 0 && (*end == '\0' || *end == ',') ? threads : 0;
+}
+
 struct State {
   std::shared_ptr<ThreadPool> own;
   std::shared_ptr<ThreadPool> torch;
@@ -70,7 +82,10 @@ State& state() {
 }  // namespace
 
 std::shared_ptr<ThreadPool> OwnPool() {
-  if (state().own == nullptr) state().own = std::make_shared<ThreadPool>(state().limit);
+  if (state().own == nullptr) {
+    state().own =
+        std::make_shared<ThreadPool>(state().limit != 0 ? state().limit : OpenMpThreads());
+  }
   return state().own;
 }
 

@@ -17,7 +17,7 @@ std::shared_ptr<ThreadPool> OwnPool();
 // torch's own threads, for tensors. Ours would compete with them while they spin between ops.
 std::shared_ptr<ThreadPool> TorchPool();
 
-// Bounds both pools; 0 lifts the bound.
+// Bounds both pools; 0 leaves ours to OMP_NUM_THREADS, and torch's to torch.
 void SetThreadLimit(size_t threads);
 
 // In a forked child, where torch's threads are gone and waiting for them would never end.

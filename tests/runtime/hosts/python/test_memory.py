@@ -222,3 +222,20 @@ def test_either_output_may_be_any_input():
             x, residual, gate=gate, out=arrays[out], sum_out=arrays[sum_out]
         )
         np.testing.assert_array_equal(got, apart)
+
+
+def test_the_default_thread_count_follows_omp_num_threads(restore_threads, monkeypatch):
+    def threads(asked=0):
+        fusenorm.set_num_threads(asked)
+        return fusenorm.get_num_threads()
+
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    every = threads()
+    if every == 1:
+        pytest.skip("there is one core")
+    for value in ("1", " 1 ", "1,4"):
+        monkeypatch.setenv("OMP_NUM_THREADS", value)
+        assert (threads(), threads(2)) == (1, 2)
+    for value in ("", "0", "-1", "1x", "9" * 30):
+        monkeypatch.setenv("OMP_NUM_THREADS", value)
+        assert threads() == every

@@ -213,3 +213,21 @@ def test_autograd_hears_of_every_output(name):
         loss.backward()
     with pytest.raises(ValueError, match=f"{name} requires grad"):
         fusenorm.layer_norm(x, **{name: learned}, **options)
+
+
+@pytest.mark.parametrize("scale", [0, -0.0, 1e-60])
+def test_an_x_scale_of_zero_is_refused_by_name(scale):
+    x = np.ones((2, 4), np.float32)
+    with pytest.raises(ValueError, match=r"x_scale is .* must not be 0"):
+        fusenorm.add_rms_norm(x, x, x_scale=scale)
+
+
+@pytest.mark.parametrize("order", ["C", "F"])  # The second goes through copies.
+def test_a_nan_row_to_fixed_int8_raises_once_the_rest_is_written(order):
+    x = np.tile(np.float32([1, 2, 3, 4]), (5, 1))
+    x[[2, 4], 1] = np.nan
+    out, total = np.zeros((5, 4), np.int8, order), np.zeros((5, 4), np.float32, order)
+    with pytest.raises(ValueError, match=r"row 2\b"):
+        fusenorm.add_rms_norm(x, x, out=out, sum_out=total, y_fixed_scale=0.1)
+    assert out[[0, 1, 3]].tolist() == [[4, 7, 11, 15]] * 3
+    np.testing.assert_array_equal(total, 2 * x)

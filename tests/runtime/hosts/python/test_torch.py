@@ -9,6 +9,8 @@ import sys
 
 import expected
 import fusenorm.torch
+import onnx
+import onnx.reference
 import pytest
 import torch
 import transformers
@@ -16,6 +18,7 @@ from expected import FLOATS, assert_close, assert_same, tensor
 from fusenorm import _native
 from fusenorm.torch._patch import TRANSFORMERS
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn.utils import parametrize
 
 OPS = torch.ops.fusenorm
@@ -255,3 +258,144 @@ def test_a_parametrization_added_after_patch_survives_patch_and_unpatch(calls):
     assert torch.equal(module(x), y) and len(calls) == 1
     parametrize.remove_parametrizations(module, "weight")
     assert type(module) is nn.LayerNorm
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, w: OPS.layer_norm(x, None, w),
+        lambda x, w: OPS.rms_norm(x, weight=w),
+        lambda x, w: OPS.add_layer_norm(x.detach(), x, w)[0],
+        lambda x, w: OPS.add_rms_norm(x, x, w)[0],
+        lambda x, w: OPS.group_norm(x, 2, w),
+    ],
+)
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+@pytest.mark.filterwarnings("ignore:.*batching rule", "ignore:.*torch.jit")
+def test_operators_refuse_a_tangent_rather_than_drop_it(call, mode):
+    x, w = tensor(2, 4, 4), tensor(4)
+
+    def dual():
+        with forward_ad.dual_level():
+            call(forward_ad.make_dual(x, x), w)
+
+    for differentiate in (
+        dual,
+        lambda: torch.func.jvp(lambda x: call(x, w), (x,), (x,)),
+        lambda: torch.func.jacfwd(lambda w: call(x, w))(w),
+        lambda: torch.func.jvp(torch.vmap(lambda x: call(x, w)), (x[None],), (x[None],)),
+    ):
+        with mode(), pytest.raises(NotImplementedError, match="has a tangent"):
+            differentiate()
+    assert_same(torch.func.jvp(lambda s: s * call(x, w), (x,), (x,))[1], x * call(x, w))
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        call(x.requires_grad_(), w).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, w, out: fusenorm.layer_norm(x, w, out=out),
+        lambda x, w, out: fusenorm.rms_norm(x.mT, x_bias=w, out=out),
+        lambda x, w, out: fusenorm.add_rms_norm(x, x, w, sum_out=out),
+        lambda x, w, out: fusenorm.group_norm(x, 2, w, out=out),
+        lambda x, w, out: fusenorm.batch_norm(x, w, w.abs(), out=out),
+        lambda x, w, out: fusenorm.weight_norm(x, w, out=out),
+        lambda x, w, out: fusenorm.min_max_scale(x, data_min=w, data_max=w + 1),
+    ],
+)
+def test_functions_refuse_a_tangent_and_write_nothing(call):
+    x, w, out = tensor(4, 4, 4), tensor(4), torch.zeros(4, 4, 4)
+    with forward_ad.dual_level():
+        for inputs in ((forward_ad.make_dual(x, x), w), (x, forward_ad.make_dual(w, w))):
+            with pytest.raises(NotImplementedError, match="has a tangent"):
+                call(*inputs, out)
+    with pytest.raises((TypeError, NotImplementedError), match=r"plain dense tensor|has a tangent"):
+        torch.func.jvp(lambda x, w: call(x, w, out), (x, w), (x, w))
+    assert not out.any()
+
+
+@torch.no_grad()
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize(
+    ("options", "fast_path", "swapped"),
+    [
+        ({}, True, 1),
+        ({"norm_first": True, "activation": "gelu"}, True, 1),
+        ({}, False, 5),
+        ({"batch_first": False}, True, 5),
+        ({"nhead": 1}, True, 5),
+        ({"bias": False}, True, 5),
+        ({"activation": torch.tanh}, True, 5),
+    ],
+)
+def test_an_encoders_swapped_norms_are_those_that_run(options, fast_path, swapped, calls):
+    layer = nn.TransformerEncoderLayer(8, **{"nhead": 2, "batch_first": True, **options})
+    model = nn.TransformerEncoder(layer, 2, nn.LayerNorm(8)).eval()
+    torch.backends.mha.set_fastpath_enabled(fast_path)
+    try:
+        report = fusenorm.torch.patch(model)
+        model(tensor(2, 3, 8))
+    finally:
+        torch.backends.mha.set_fastpath_enabled(True)
+    assert len(report.swapped) == len(calls) == swapped
+    assert ["fast path" in why for why in report.left.values()] == [True] * (5 - swapped)
+
+
+@torch.no_grad()
+@pytest.mark.parametrize(("norm", "stable"), [("group", False), ("layer", True)])
+def test_wav2vec2s_report_lists_only_norms(norm, stable, calls):
+    config = transformers.Wav2Vec2Config(
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        intermediate_size=16,
+        conv_dim=[8] * 7,
+        feat_extract_norm=norm,
+        do_stable_layer_norm=stable,
+    )
+    model = transformers.Wav2Vec2Model(config).eval()
+    report = fusenorm.torch.patch(model)
+    model(tensor(1, 800))
+    assert len(report.swapped) == len(calls) > 0
+    assert list(report.left) == ["encoder.pos_conv_embed.conv.parametrizations.weight.0"]
+
+
+def test_a_norm_is_told_from_what_is_named_after_one():
+    def named(name, base, *arguments, **children):
+        module = type(name, (base,), {})(*arguments)
+        for each in children.items():
+            module.add_module(*each)
+        return module
+
+    model = nn.Sequential(
+        named("GatedRMSNorm", nn.Module, activation=nn.SiLU()),
+        named("Frozen", nn.BatchNorm1d, 4),
+        named("WeightNormConv", nn.Conv1d, 1, 1, 1),
+        named("NormalNoise", nn.Module),
+        named("PreNorm", nn.Module, norm=nn.LayerNorm(4, elementwise_affine=False)),
+    )
+    assert list(fusenorm.torch.patch(model).left) == ["0", "1"]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::torch.jit.TracerWarning")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_export_is_as_if_unpatched(dynamo, tmp_path, calls):
+    norms = [
+        transformers_class(name)(8) for name in ("LlamaRMSNorm", "GemmaRMSNorm", "T5LayerNorm")
+    ]
+    if dynamo:  # The older exporter has no nn.RMSNorm.
+        norms.append(nn.RMSNorm(8))
+    network = randomized(nn.Sequential(nn.GroupNorm(2, 4), nn.LayerNorm(8), *norms))
+    network.eval().requires_grad_(False)
+    x, twin, operators = tensor(2, 4, 8), patched(network), []
+    for each in (network, twin):
+        torch.onnx.export(each, (x,), tmp_path / "model.onnx", input_names=["x"], dynamo=dynamo)
+        model = onnx.load(tmp_path / "model.onnx")
+        operators.append([(node.domain, node.op_type) for node in model.graph.node])
+    assert operators[0] == operators[1]
+    other = tensor(2, 4, 8, seed=1)
+    (y,) = onnx.reference.ReferenceEvaluator(model).run(None, {"x": other.numpy()})
+    calls.clear()
+    torch.testing.assert_close(torch.from_numpy(y), twin(other))
+    assert len(calls) == len(twin)

@@ -28,6 +28,8 @@ _REFUSALS = (TypeError, ValueError, RuntimeError)
 
 def _usable(x: Any, *parameters: Any) -> bool:
     """Whether the kernels give all that the original would."""
+    if (is_compiling() or _get_tracing_state()) and torch.onnx.is_in_onnx_export():
+        return False
     learning = is_grad_enabled()
     for each in (x, *parameters):
         if each is not None and not (

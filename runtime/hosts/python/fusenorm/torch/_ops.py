@@ -1,12 +1,16 @@
-"""The registered operators, for torch.compile and torch.export. They have no backward pass.
+"""The registered operators, for torch.compile and torch.export. They have no derivatives.
 
 Each `run_*` function is an operator's body, which eager code may call without the dispatcher.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .. import _native
+from .._arrays import refuse_tangent
 from .._channels import GROUP_NORM
 from .._rows import LAYER_NORM, RMS_NORM
 
@@ -104,3 +108,24 @@ rms_norm.register_fake(lambda x, *rest: _dense(x, *rest[5:]))
 add_layer_norm.register_fake(lambda x, residual, *_: (_dense(x), _dense(residual)))
 add_rms_norm.register_fake(lambda x, residual, *_: (_dense(x), _dense(residual)))
 group_norm.register_fake(lambda x, *_: _image_like(x))
+
+_LIBRARY = torch.library.Library("fusenorm", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def _guard_forward_mode(name: str) -> None:
+    """custom_op raises in backward, but drops tangents. torch.func hides them from the body."""
+    op = getattr(torch.ops.fusenorm, name).default
+    names = [argument.name for argument in op._schema.arguments]
+    autograd = torch.library.get_kernel(op, "AutogradCPU")
+
+    def guarded(keyset: Any, *arguments: Any) -> Any:
+        if forward_ad._current_level >= 0:
+            for each in zip(names, arguments, strict=False):
+                refuse_tangent(*each)
+        return autograd.call_boxed(keyset, *arguments)
+
+    _LIBRARY.impl(name, guarded, "AutogradCPU", with_keyset=True)  # type: ignore[no-untyped-call]
+
+
+for _name in ("layer_norm", "rms_norm", "add_layer_norm", "add_rms_norm", "group_norm"):
+    _guard_forward_mode(_name)

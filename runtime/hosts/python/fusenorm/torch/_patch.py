@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import re
 from collections import Counter
 from typing import Any
 
+import torch
 from torch import nn
 
 from . import _modules
@@ -64,14 +66,24 @@ def patch(model: nn.Module) -> Report:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model is of type {type(model).__name__}; it must be a torch.nn.Module")
     report = Report({}, {})
+    bypassed = {
+        id(norm)
+        for layer in model.modules()
+        if isinstance(layer, nn.TransformerEncoderLayer) and _has_fast_path(layer)
+        for norm in (layer.norm1, layer.norm2)
+    }
     for name, module in model.named_modules():
         original: type = module.original if isinstance(module, _modules.Fused) else type(module)
         fused = _fused_class(original)
         if fused is None:
-            if any("Norm" in each.__name__ for each in original.__mro__):
+            if _is_norm(module):
                 report.left[name] = f"{original.__name__}: not a class that fusenorm knows"
         elif "forward" in vars(module):
             report.left[name] = f"{original.__name__}: something else has replaced its forward"
+        elif id(module) in bypassed:
+            report.left[name] = (
+                f"{original.__name__}: TransformerEncoderLayer's fast path does not call it"
+            )
         else:
             if not isinstance(module, _modules.Fused):
                 module.__class__ = fused
@@ -79,8 +91,43 @@ def patch(model: nn.Module) -> Report:
     return report
 
 
+def _has_fast_path(layer: nn.TransformerEncoderLayer) -> bool:
+    """Whether inference can run the layer as one operator, which reads its norms' weights.
+
+    These are those of torch's conditions that do not vary from call to call.
+    """
+    try:
+        attention = layer.self_attn
+        return bool(
+            torch.backends.mha.get_fastpath_enabled()
+            and attention.batch_first
+            and attention._qkv_same_embed_dim
+            and attention.in_proj_bias is not None
+            and attention.num_heads % 2 == 0
+            and layer.activation_relu_or_gelu
+            and layer.norm1.eps == layer.norm2.eps
+        )
+    except AttributeError:  # A subclass with other parts, which that operator could not read.
+        return False
+
+
+def _is_norm(module: nn.Module) -> bool:
+    """Tells a norm from a convolution or a block that is only named after one."""
+    classes = [each for each in type(module).__mro__ if each is not nn.Module]
+    torchs = [each for each in classes if each.__module__.startswith("torch.nn.modules.")]
+    if torchs:
+        return any("Norm" in each.__name__ for each in torchs)
+    has_layers = any(
+        name != "parametrizations" and (list(child.parameters()) or _is_norm(child))
+        for name, child in module.named_children()
+    )
+    return not has_layers and any(
+        re.search("Norm(?![a-z])|Normali[sz]", each.__name__) for each in classes
+    )
+
+
 def unpatch(model: nn.Module) -> None:
-    """Undoes patch, as before torch.jit.script or an export to another runtime."""
+    """Undoes patch, as before torch.jit.script."""
     for module in model.modules():
         if isinstance(module, _modules.Fused):
             module.__class__ = _unfused_class(type(module))
