@@ -54,7 +54,8 @@ set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 # Someone's plug-in, which is nothing but the kernels.
 add_library(test_plugin MODULE runtime/api/plugin.c)
-target_link_libraries(test_plugin PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,fusenorm_kernels>)
+fusenorm_add_layers(test_plugin KERNEL)
+target_link_libraries(test_plugin PRIVATE fusenorm_base)
 set_target_properties(test_plugin PROPERTIES LINKER_LANGUAGE CXX)
 add_dependencies(guest_test test_plugin)
 target_link_libraries(guest_test PRIVATE ${CMAKE_DL_LIBS})

@@ -8,7 +8,7 @@ namespace fusenorm {
 namespace {
 
 // Version 2 has both numbers in cpu.max. No limit is "max" there, and -1 in version 1.
-size_t QuotaOf(const std::string& folder, bool version_2) {
+[[maybe_unused]] size_t QuotaOf(const std::string& folder, bool version_2) {
   int64_t quota = 0;
   int64_t period = 0;
   if (version_2) {
