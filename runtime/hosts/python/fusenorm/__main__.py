@@ -5,8 +5,13 @@ import json
 import os
 import sys
 import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from . import __version__, set_num_threads
+
+if TYPE_CHECKING:
+    from .text import TextModel
 
 
 def _count(text: str) -> int:
@@ -25,6 +30,7 @@ def _text(text: str) -> str:
 def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("model", metavar="MODEL", help="a folder, or a Hugging Face name")
+    common.add_argument("--revision", help="a branch, tag or commit of a Hugging Face name")
     common.add_argument("--threads", type=_count, default=0, help="default: every core")
     parser = argparse.ArgumentParser(prog="python -m fusenorm", description="Runs a model on text.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -32,32 +38,79 @@ def _parser() -> argparse.ArgumentParser:
     generate = commands.add_parser(
         "generate", parents=[common], help="stream a decoder's greedy continuation of a prompt"
     )
-    generate.add_argument("prompt", metavar="PROMPT", type=_text, help="used as it is")
+    generate.add_argument("prompt", metavar="PROMPT", type=_text, help="the text to continue")
+    generate.add_argument(
+        "--chat", action="store_true", help="send PROMPT as a user's message, in the chat template"
+    )
     generate.add_argument("-n", type=_count, default=128, help="most new tokens (default: 128)")
     embed = commands.add_parser(
         "embed", parents=[common], help="print each text's embedding as a JSON array on one line"
     )
-    embed.add_argument("texts", metavar="TEXT", type=_text, nargs="+")
+    # With nargs="*", argparse would take no texts after an option.
+    embed.add_argument(
+        "texts", metavar="TEXT", type=_text, nargs="+", help="default: the lines of standard input"
+    ).required = False
+    embed.add_argument("-i", "--input", metavar="FILE", help="read one text a line, in UTF-8")
     return parser
 
 
+def _texts(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[str]:
+    if args.texts and args.input is not None:
+        parser.error("give TEXT or --input, not both")
+    if args.texts and args.texts != ["-"]:
+        return list(args.texts)
+    if not args.texts and args.input is None and os.isatty(0):
+        parser.error("give TEXT or --input, or pipe in one text a line")
+    piped = args.input in (None, "-")
+    data = sys.stdin.buffer.read() if piped else Path(args.input).read_bytes()
+    texts = []
+    for number, line in enumerate(data.splitlines(), 1):  # str's would split at U+2028 and more.
+        try:
+            texts.append(line.decode("utf-8-sig"))
+        except UnicodeError:
+            source = "standard input" if piped else args.input
+            raise ValueError(f"line {number} of {source} is not valid UTF-8") from None
+    return texts
+
+
+def _generate(model: "TextModel", args: argparse.Namespace) -> None:
+    with warnings.catch_warnings(record=True) as notes:  # They follow the text's last line.
+        for piece in model.generate(args.prompt, args.n, chat=args.chat):
+            print(piece, end="", flush=True)
+    print(flush=True)
+    for note in notes:
+        print(f"fusenorm: {note.message}", file=sys.stderr)
+
+
+def _embed(model: "TextModel", texts: list[str]) -> None:
+    from tqdm import tqdm
+
+    warnings.showwarning = lambda message, *_, **__: tqdm.write(f"fusenorm: {message}", sys.stderr)
+    write = tqdm.write if sys.stdout.isatty() else print
+    with tqdm(model.embed_each(texts), total=len(texts), unit="text", disable=None) as vectors:
+        for vector in vectors:
+            write(json.dumps([float(str(value)) for value in vector]))
+    sys.stdout.flush()
+
+
 def main() -> None:
-    args = _parser().parse_args()
+    parser = _parser()
+    args = parser.parse_args()
+    # transformers spends seconds importing torch if it can, and remarks on it if it cannot.
+    sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     try:
+        texts = _texts(parser, args) if args.command == "embed" else []
         from .text import TextModel
+
+        set_num_threads(args.threads)
+        model = TextModel(args.model, revision=args.revision)
+        if args.command == "generate":
+            _generate(model, args)
+        else:
+            _embed(model, texts)
     except ModuleNotFoundError as error:
         sys.exit(f"fusenorm: {error.name} is missing; install fusenorm with its [text] extra")
-    warnings.formatwarning = lambda message, *_, **__: f"fusenorm: {message}\n"
-    try:
-        set_num_threads(args.threads)
-        model = TextModel(args.model)
-        if args.command == "generate":
-            for piece in model.generate(args.prompt, args.n):
-                print(piece, end="", flush=True)
-            print(flush=True)
-        else:
-            for vector in model.embed(args.texts):
-                print(json.dumps([float(str(value)) for value in vector]), flush=True)
     except BrokenPipeError:  # The reader has left, as `head` does; so must what is still buffered.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except KeyboardInterrupt:
