@@ -66,15 +66,15 @@ FUSENORM_API const char* fusenorm_compiled_target(size_t index, int* supported);
 /* Wherever a pool is taken, null means the calling thread. Results never depend on the pool. */
 typedef struct fusenorm_pool fusenorm_pool;
 
-/* A pool of up to `threads` threads: the caller, one of the pool's own, and oneTBB's workers. 0
- * means all that this process may use, by its affinity, its CPU quota and tbb::global_control.
- * Where the system refuses a thread, the pool is smaller; see fusenorm_pool_threads. A call from a
- * thread that uses oneTBB itself runs in that thread's arena instead. Not part of
- * fusenorm::kernels.
+/* A pool of up to `threads` threads: the caller, one of its own, and oneTBB's workers. 0 means all
+ * that affinity, the CPU quota and tbb::global_control allow. Where the system refuses a thread,
+ * the pool is smaller. A call from a thread that uses oneTBB itself runs in that thread's arena.
+ * Not part of fusenorm::kernels. oneTBB leaves two cases that cannot be guarded:
  *
- * oneTBB ends the process if it cannot start a worker. So this call finds out how many can start,
- * and starts them at once. One case is left: the last free threads going to someone else between
- * those two steps. */
+ * - It ends the process if a worker cannot start. So this call counts the threads that can, and
+ *   then starts them; something else may take the last ones between those two steps.
+ * - If a thread that has itself used oneTBB forks while workers are busy, its child can hang in
+ *   exit(). Such a child should end by _exit() or exec. */
 FUSENORM_API fusenorm_status fusenorm_pool_create(size_t threads, fusenorm_pool** pool);
 
 typedef void (*fusenorm_task)(void* context, size_t index);

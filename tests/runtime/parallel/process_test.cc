@@ -13,6 +13,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <optional>
 
 #include "tests/support/thread_pools.h"
 
@@ -28,7 +29,9 @@ void ExpectInNewProcess(const std::function<bool()>& body) {
   GTEST_FLAG_SET(death_test_style, "threadsafe");
   const auto run = [&] {
     alarm(120);
-    const tbb::global_control allowed(tbb::global_control::max_allowed_parallelism, 8);
+    // On another thread, so that this one has nothing of oneTBB's but what the pool leaves there.
+    std::optional<tbb::global_control> allowed;
+    std::thread([&] { allowed.emplace(tbb::global_control::max_allowed_parallelism, 8); }).join();
     _exit(body() ? 0 : 1);
   };
   EXPECT_EXIT(run(), testing::ExitedWithCode(0), "^$");
@@ -78,7 +81,9 @@ TEST(Process, MemoryStaysFlatOverManyPoolsOnOneCore) {
 
 TEST(Process, ChildExitsThoughAnotherThreadWasMakingPools) {
   ExpectInNewProcess([] {
+    const ThreadPool in_use;
     UsePool(4);
+    std::fflush(stdout);  // Or each child would print it again.
     std::atomic<bool> done = false;
     std::thread maker([&] {
       for (size_t i = 0; !done; ++i) UsePool(2 + i % 4);
