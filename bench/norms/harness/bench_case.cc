@@ -118,7 +118,21 @@ std::string Case::Name() const {
 std::vector<Case> AllCases() {
   std::vector<Case> cases;
   AddRowNorms(cases, "rows",
-              {{1, 768}, {1, 4096}, {512, 128}, {16, 3072}, {128, 768}, {256, 4096}, {8192, 4096}});
+              {{1, 576},
+               {1, 768},
+               {1, 1536},
+               {1, 2560},
+               {1, 4096},
+               {1, 5120},
+               {512, 128},
+               {16, 3072},
+               {128, 768},
+               {256, 576},
+               {96, 1536},
+               {32, 5120},
+               {256, 4096},
+               {512, 2560},
+               {8192, 4096}});
   AddChannelNorms(cases);
   AddRowNorms(cases, "odd", {{128, 781}});
   // Long enough for OpenMP's workers to stop spinning too.

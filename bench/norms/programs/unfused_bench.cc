@@ -20,14 +20,17 @@ namespace {
 using Pass = std::function<void(size_t begin, size_t end)>;  // Over rows.
 using Passes = std::vector<Pass>;
 
-// With an inline exp, which vectorizes without a vector maths library.
-float Silu(float value) {
-  const float power = std::min(std::max(value * -1.44269504f, -126.0f), 126.0f);
-  const float whole = std::nearbyint(power);
-  const float f = (power - whole) * 0.69314718f;
-  const float f2 = f * f;
-  const float series = (1 + f) + f2 * ((0.5f + f * (1 / 6.f)) + f2 * (1 / 24.f + f * (1 / 120.f)));
-  return value / (1 + series * std::bit_cast<float>((static_cast<int32_t>(whole) + 127) << 23));
+// As accurate as fusenorm's: the same split of ln 2 and the same degree. The exp is inline, so that
+// it vectorizes without a vector maths library.
+[[gnu::always_inline]] inline float Silu(float value) {
+  const float x = std::min(std::max(-value, -87.0f), 87.0f);
+  const float n = std::nearbyint(x * 1.44269504f);
+  const float r = std::fma(n, 1.90465430e-9f, std::fma(n, -0.693147182f, x));
+  const float r2 = r * r;
+  const float terms = (0.5f + r * (1 / 6.f)) +
+                      r2 * ((1 / 24.f + r * (1 / 120.f)) + r2 * (1 / 720.f + r * (1 / 5040.f)));
+  const float power = std::bit_cast<float>((static_cast<int32_t>(n) + 127) << 23);
+  return value / (1 + std::fma(std::fma(terms, r2, r), power, power));
 }
 
 Pass Norm(fusenorm_args args) {
