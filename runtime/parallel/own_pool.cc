@@ -26,10 +26,10 @@ namespace fusenorm {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Nanos = std::chrono::nanoseconds;
 
-// Both are measured; docs/benchmarks.md has the figures.
+// Handing a shard to a helper that is awake takes a few transfers of a cache line between cores.
 constexpr size_t kMinShardNanos = 2000;
-constexpr size_t kWorthWakingNanos = 100'000;
 
 constexpr auto kLinger = std::chrono::microseconds(200);
 constexpr size_t kSlots = 8;  // Callers served at once. Further ones run their jobs themselves.
@@ -66,15 +66,26 @@ class Helpers {
 
   void Run(const Job& job) {
     const size_t seats = std::min(job.count, seats_);
-    const bool wake = AllAwake(seats) || job.nanos >= kWorthWakingNanos || InBurst();
+    // A sleeping helper is woken only for work that will last well beyond its arrival. Unless the
+    // estimate leaves no doubt, the caller's first tasks show how long that is on this CPU.
+    const Nanos worth_waking = 2 * wake_time_.load(std::memory_order_relaxed);
+    bool wake =
+        AllAwake(seats) || Nanos(job.nanos / std::min<size_t>(job.count, 4)) >= worth_waking;
+    const Clock::time_point start = wake ? Clock::time_point() : Clock::now();
+    wake = wake || InBurst(start);
+    if (const int core = CurrentCore(); core != callers_core_.load(std::memory_order_relaxed)) {
+      callers_core_.store(core, std::memory_order_relaxed);
+    }
     for (JobSlot& slot : slots_) {
       if (!slot.TryOpen(job, seats)) continue;
+      if (wake) Wake(seats);
       // Again between tasks, since a helper may have been leaving just as the job was posted.
-      const auto rouse = [&] {
+      size_t done = 0;
+      slot.Work(0, [&] {
+        if (!wake && ++done + 1 < job.count)
+          wake = (Clock::now() - start) / done * (job.count - done) >= worth_waking;
         if (wake) Wake(seats);
-      };
-      rouse();
-      slot.Work(0, rouse);
+      });
       slot.Close();
       if (!wake) last_unhelped_.store(Clock::now(), std::memory_order_relaxed);
       return;
@@ -89,16 +100,19 @@ class Helpers {
   }
 
   // Waking costs a lone short call more than it gains, but pays when such calls keep coming.
-  bool InBurst() {
+  bool InBurst(Clock::time_point now) {
     constexpr int kBurstCalls = 4;
-    if (Clock::now() - last_unhelped_.load(std::memory_order_relaxed) > kLinger / 2) {
+    if (now - last_unhelped_.load(std::memory_order_relaxed) > kLinger / 2) {
       burst_calls_.store(0, std::memory_order_relaxed);
     }
     return burst_calls_.fetch_add(1, std::memory_order_relaxed) >= kBurstCalls;
   }
 
   void Notify() {
-    { const std::lock_guard lock(mutex_); }
+    {
+      const std::lock_guard lock(mutex_);
+      notified_ = Clock::now();
+    }
     changed_.notify_all();
   }
 
@@ -111,6 +125,14 @@ class Helpers {
     if (asked == 0 && !InForkedChild()) Notify();
   }
 
+  // A running mean. One wake that the scheduler held up counts for little, or the pool might never
+  // again find a call long enough to wake for, and so never learn better.
+  void RecordWake(Nanos took) {
+    const Nanos mean = wake_time_.load(std::memory_order_relaxed);
+    wake_time_.store(std::min((7 * mean + std::min(took, 3 * mean)) / 8, Nanos(kLinger)),
+                     std::memory_order_relaxed);
+  }
+
   // The whole life of seat 1.
   void Lead(size_t wanted_seats) {
     TbbWorkers workers(wanted_seats - 2);
@@ -118,13 +140,30 @@ class Helpers {
     seats_ = 2 + workers.count();
     changed_.notify_all();
     while (true) {
+      const Clock::time_point asleep = Clock::now();
       changed_.wait(lock, [this] { return asked_.load() != 0 || stopping_.load(); });
       if (stopping_.load()) return;
+      if (notified_ > asleep) RecordWake(Clock::now() - notified_);
       lock.unlock();
       awake_[1].store(true);
-      Help(1, [&] { Fetch(workers); });
+      Clock::time_point next_move;
+      Help(1, [&] {
+        Fetch(workers);
+        KeepOffCallersCore(next_move);
+      });
       lock.lock();
     }
+  }
+
+  // A virtual machine's idle core can look busy, so the scheduler wakes a thread beside its waker,
+  // and takes milliseconds to part the two. Where cores are really short, moving must stay rare.
+  void KeepOffCallersCore(Clock::time_point& next_move) const {
+    const int core = CurrentCore();
+    if (core < 0 || core != callers_core_.load(std::memory_order_relaxed) ||
+        Clock::now() < next_move)
+      return;
+    LeaveCore(core);
+    next_move = Clock::now() + 5 * kLinger;
   }
 
   void Fetch(TbbWorkers& workers) {
@@ -161,7 +200,11 @@ class Helpers {
   std::atomic<bool> stopping_{false};
   std::atomic<Clock::time_point> last_unhelped_{};
   std::atomic<int> burst_calls_{0};
+  std::atomic<int> callers_core_{-1};  // Of the latest call.
+  std::atomic<Nanos> wake_time_{
+      std::chrono::microseconds(50)};  // A guess, until there have been some.
   std::mutex mutex_;
+  Clock::time_point notified_;
   std::condition_variable changed_;
   size_t seats_ = 0;  // Set once, before the constructor returns.
   std::optional<Thread> thread_;

@@ -1,6 +1,7 @@
 #include "runtime/parallel/thread.h"
 
 #ifdef __linux__
+#include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #endif
@@ -47,6 +48,22 @@ Thread::Thread(size_t stack_bytes, std::function<void()> body) : body_(std::move
 Thread::~Thread() {
   if (started_) pthread_join(handle_, nullptr);
 }
+
+#ifdef __linux__
+int CurrentCore() { return sched_getcpu(); }
+
+void LeaveCore(int core) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof(others), &others) == 0)
+    sched_setaffinity(0, sizeof(allowed), &allowed);
+}
+#else
+int CurrentCore() { return -1; }
+void LeaveCore(int /*core*/) {}
+#endif
 
 size_t StartableThreads(size_t count, size_t stack_bytes) {
   std::vector<long> ids(count);

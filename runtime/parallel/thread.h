@@ -1,4 +1,4 @@
-// A thread that may fail to start, and a count of how many can.
+// A thread that may fail to start, a count of how many can, and where they run.
 
 #ifndef FUSENORM_RUNTIME_PARALLEL_THREAD_H_
 #define FUSENORM_RUNTIME_PARALLEL_THREAD_H_
@@ -26,6 +26,12 @@ class Thread {
   pthread_t handle_{};
   bool started_ = false;
 };
+
+// The core that the calling thread is on; negative if the system does not say.
+int CurrentCore();
+// Moves the calling thread to another of the cores that it may use, if there is one, and leaves its
+// affinity as it was.
+void LeaveCore(int core);
 
 // How many more threads, up to `count`, the system allows at once. It finds out by starting them.
 size_t StartableThreads(size_t count, size_t stack_bytes);

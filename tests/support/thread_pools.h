@@ -42,7 +42,7 @@ inline size_t ThreadsAtOnce(
     Pool* pool, const std::function<void()>& each = [] {}) {
   std::atomic<size_t> started = 0;
   std::atomic<size_t> together = pool->threads;
-  ForEachShard(pool, pool->threads, 1'000'000, [&](size_t) {
+  ForEachShard(pool, pool->threads, 1'000'000'000, [&](size_t) {
     each();
     ++started;
     for (int waits = 0; started < pool->threads; ++waits) {

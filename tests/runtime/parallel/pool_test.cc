@@ -154,7 +154,7 @@ TEST(OwnPool, HelpersTakePartInTheDefaultFloatMode) {
   }();
   if (pool.threads() < 2) GTEST_SKIP() << "this process may use one core";
   std::atomic<int> started = 0;
-  ForEachShard(pool, 2, 1'000'000, [&](size_t) {
+  ForEachShard(pool, 2, 1'000'000'000, [&](size_t) {
     EXPECT_FALSE(OddFloatMode::InForce());
     ++started;
     for (int waits = 0; started < 2 && waits < 30'000; ++waits) {
@@ -162,6 +162,18 @@ TEST(OwnPool, HelpersTakePartInTheDefaultFloatMode) {
     }
     EXPECT_EQ(started, 2);
   });
+}
+
+// The estimate is the least that is shared at all, but the tasks turn out to be long.
+TEST(OwnPool, WakesAHelperOnceItSeesThatTheWorkIsLong) {
+  const std::unique_ptr<Pool> pool = MakeOwnPool(2);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::atomic<bool> helped = false;
+  ForEachShard(pool.get(), 30'000, 2 * pool->min_shard_nanos, [&](size_t) {
+    if (std::this_thread::get_id() != caller) helped = true;
+    if (!helped) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  });
+  EXPECT_TRUE(helped);
 }
 
 TEST(OwnPool, ServesManyCallersAtOnce) { TheWork().ExpectRightFromManyThreads(ThreadPool(2)); }
@@ -174,7 +186,8 @@ TEST(OwnPool, RunsEachTaskOnceForManyCallers) {
     caller = std::thread([&] {
       for (size_t job = 0; job < 300; ++job) {
         std::vector<int> runs(2 + job % 11);
-        ForEachShard(pool.get(), runs.size(), job % 2 * 1'000'000, [&](size_t i) { ++runs[i]; });
+        ForEachShard(pool.get(), runs.size(), job % 2 * 1'000'000'000,
+                     [&](size_t i) { ++runs[i]; });
         ASSERT_THAT(runs, testing::Each(1));
         if (job % 100 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
       }
@@ -260,13 +273,13 @@ TEST(TbbPool, KeepsToAHostsLimitOnThreads) {
 TEST(OwnPool, ForkedChildCanUseDestroyAndCreatePools) {
   auto pool = std::make_unique<ThreadPool>(2);
   for (const int idle_milliseconds : {0, 20}) {
-    ForEachShard(*pool, 2, 1'000'000, [](size_t) {});
+    ForEachShard(*pool, 2, 1'000'000'000, [](size_t) {});
     std::this_thread::sleep_for(std::chrono::milliseconds(idle_milliseconds));
     const pid_t child = fork();
     if (child == 0) {
       alarm(120);
       std::atomic<int> tasks = 0;
-      ForEachShard(*pool, 8, 1'000'000, [&](size_t) { ++tasks; });
+      ForEachShard(*pool, 8, 1'000'000'000, [&](size_t) { ++tasks; });
       const bool inherited = tasks == 8 && TheWork().RightOn(*pool);
       pool.reset();
       _exit(inherited && TheWork().RightOn(ThreadPool(2)) ? 0 : 1);

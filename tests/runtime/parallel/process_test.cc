@@ -61,7 +61,7 @@ INSTANTIATE_TEST_SUITE_P(Each, ThreadLimit,
                                          std::tuple(8, 7, 8), std::tuple(4, 4, 4)));
 
 void UsePool(size_t threads) {
-  ForEachShard(MakeOwnPool(threads).get(), threads, 1'000'000, [](size_t) {});
+  ForEachShard(MakeOwnPool(threads).get(), threads, 1'000'000'000, [](size_t) {});
 }
 
 TEST(Process, MemoryStaysFlatOverManyPoolsOnOneCore) {

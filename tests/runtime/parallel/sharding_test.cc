@@ -197,7 +197,7 @@ TEST(Sharding, PointwiseNodes) {
     ExpectNodeShared(RopeOp(cols / 64, 64), {row, ValueType::Floats(64)}, {tokens},
                      kValues / 3000.0);
     ExpectNodeShared(RopeAnglesOp(Values(cols / 64)), {ValueType::Index()}, {tokens},
-                     kValues / 64 / 30.0);
+                     kValues / 64.0 / 30);
     WeightStore store;
     ExpectNodeShared(EmbedOp({Declare(store, Packing::kRows, 3, cols)}), {ValueType::Index()},
                      {tokens}, kValues / 3000.0);
