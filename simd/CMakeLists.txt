@@ -1,6 +1,6 @@
 include(dispatch/targets.cmake)
 set(FUSENORM_TARGETS ${FUSENORM_TARGETS} PARENT_SCOPE)
-fusenorm_layer(simd KERNELS SOURCES dispatch/target.cc)
+fusenorm_layer(simd KERNELS SOURCES dispatch/caches.cc dispatch/target.cc)
 
 fusenorm_kernel_family(NormKernels KERNELS TARGETS avx512 avx2 neon SOURCES
   norm/rows.cc norm/direct/f32.cc norm/direct/bf16.cc norm/direct/f16.cc norm/general/pipeline.cc

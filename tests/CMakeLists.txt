@@ -33,7 +33,7 @@ target_compile_options(fusenorm_norm_reference PRIVATE -O2)
 # norm_test is what the emulated targets run, so it holds nothing large and no threads.
 fusenorm_test(norm KERNELS EACH_TARGET SOURCES
   simd/norm/hard_rows_test.cc simd/norm/property_test.cc simd/vec/conversion_test.cc
-  simd/norm/fusion_test.cc simd/norm/streaming_test.cc simd/channel/channel_norm_test.cc
+  simd/norm/fusion_test.cc simd/norm/schedule_test.cc simd/channel/channel_norm_test.cc
   runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc)
 target_link_libraries(norm_test PRIVATE fusenorm_norm_reference)
 if(FUSENORM_KERNELS_ONLY)

@@ -63,7 +63,8 @@ bool ResolveChannelCall(simd::ChannelCall& call) {
   const size_t sets = call.batch / call.set_samples * (call.channels / call.set_channels);
   operands.AddOutputArray("mean", call.mean, sets);
   operands.AddOutputArray("variance", call.variance, sets);
-  call.stream = operands.OutgrowCache() && call.y.data != call.x.data;
+  call.caches = &simd::CpuCaches();
+  call.stream = operands.bytes() > call.caches->last && call.y.data != call.x.data;
   return true;
 }
 

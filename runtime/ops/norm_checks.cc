@@ -139,7 +139,8 @@ bool ResolveNormCall(NormCall& call) {
     operands.AddOutputArray("inv_std", call.inv_std, statistics);
     if (call.moments != nullptr) CheckGivenMoments(call);
   }
-  call.stream = operands.OutgrowCache();
+  call.caches = &simd::CpuCaches();
+  call.stream = operands.bytes() > call.caches->last;
   return true;
 }
 

@@ -1,9 +1,5 @@
 #include "runtime/ops/operands.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-
 namespace fusenorm {
 namespace {
 
@@ -25,22 +21,7 @@ bool ShareAByte(const Extent& a, const Extent& b) {
   return false;
 }
 
-size_t LastLevelCacheBytes() {
-  // Servers report a whole socket's cache, of which one core reaches or keeps about this much.
-  constexpr long kMost = 32 << 20;
-#ifdef _SC_LEVEL3_CACHE_SIZE
-  const long reported = sysconf(_SC_LEVEL3_CACHE_SIZE);
-  if (reported > 0) return std::min(reported, kMost);
-#endif
-  return kMost;
-}
-
 }  // namespace
-
-bool Operands::OutgrowCache() const {
-  static const size_t kCacheBytes = LastLevelCacheBytes();
-  return bytes_ > kCacheBytes;
-}
 
 void FailOnType(const char* name, fusenorm_type type) {
   Fail(FUSENORM_INVALID_ARGUMENT, "%s.type is %d: it must be FUSENORM_F32, _F16 or _BF16", name,

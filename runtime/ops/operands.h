@@ -106,8 +106,8 @@ class Operands {
     if (data != nullptr) AddOutput(name, data, kInfoOf<T>, 1, length, stride, 0);
   }
 
-  // Whether they are more, together, than the last-level cache holds.
-  bool OutgrowCache() const;
+  // Of all of them together.
+  size_t bytes() const { return bytes_; }
 
  private:
   [[noreturn]] static void FailOnLayout(const Extent& extent, const TypeInfo& info, size_t cols);

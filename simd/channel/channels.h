@@ -6,6 +6,7 @@
 #include <cstddef>
 
 #include "fusenorm/fusenorm.h"
+#include "simd/dispatch/caches.h"
 #include "simd/dispatch/target.h"
 #include "simd/stats/welford.h"
 
@@ -16,7 +17,8 @@ namespace fusenorm::simd {
 struct ChannelCall : fusenorm_channel_args {
   size_t set_channels = 1;
   size_t set_samples = 1;
-  bool stream = false;  // As in NormCall.
+  const Caches* caches = nullptr;  // What the loops are planned for.
+  bool stream = false;             // As in NormCall.
 };
 
 // Consecutive sets that are read together: one if channels are first. If channels are last, each

@@ -38,7 +38,7 @@ inline void MeasureChannelsLast(const ChannelCall& call, SetRange set_range, siz
     Moments columns[kMaxColumns];
     VisitFloat(call.x.type, [&]<class T>(T) {
       const T* x = static_cast<const T*>(call.x.data) + range.offset;
-      MeasureColumns(x, call.channels, range.rows, range.channels, call.eps, columns);
+      MeasureColumns(x, call.channels, range.rows, range.channels, call.eps, *call.caches, columns);
     });
     for (size_t c = 0; c < range.channels; ++c) {
       Moments& set = moments[(range.first + c) / call.set_channels];

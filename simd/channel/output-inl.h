@@ -50,6 +50,7 @@ class ChannelScale {
 template <class Scaled>
 HWY_INLINE void WriteChannels(const ChannelCall& call, InputElements x, OutputElements y,
                               size_t count, const Scaled& scaled) {
+  const size_t distance = FetchDistance(*call.caches);
   const bool silu = call.silu != 0;
   const bool stream = call.stream && reinterpret_cast<uintptr_t>(y.At(0)) % kStreamAlignment == 0;
   const auto write = [&](InputElements from, OutputElements to, bool with_silu,
@@ -59,7 +60,7 @@ HWY_INLINE void WriteChannels(const ChannelCall& call, InputElements x, OutputEl
       v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return scaled(i + k * kLanes, v.v[k]); });
       if (with_silu) v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Silu(v.v[k]); });
       if (streaming && n == kChunk) {
-        Prefetch(from.At(i), kPrefetchDistance, kChunk * sizeof(float));
+        Prefetch(from.At(i), distance, kChunk * sizeof(float));
         return to.Stream(v, i);
       }
       to.Store(v, i, n);

@@ -29,6 +29,10 @@ T* RowOf(const fusenorm_output& operand, size_t row) {
   return reinterpret_cast<T*>(static_cast<char*>(operand.data) + row * operand.stride);
 }
 
+inline bool ShiftsOrScalesX(const NormCall& call) {
+  return call.x_scale != 1 || call.x_bias.data != nullptr;
+}
+
 // Fills the optional outputs for the group at `index`, which is row * groups + group.
 inline void ReportStatistics(const NormCall& call, size_t index, const Moments& moments,
                              double inverse_std) {

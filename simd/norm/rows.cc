@@ -12,8 +12,9 @@ bool IsPlain(const NormCall& call) {
   const bool add = call.residual.data != nullptr;
   return call.y.type == type && (!add || call.residual.type == type) &&
          (call.sum.data == nullptr || (add && call.sum.type == type)) &&
-         (call.kind == FUSENORM_LAYER_NORM || call.bias.data == nullptr) && call.x_scale == 1 &&
-         call.x_bias.data == nullptr && call.gate.data == nullptr &&
+         (call.kind == FUSENORM_LAYER_NORM || call.bias.data == nullptr) &&
+         (add || !ShiftsOrScalesX(call)) &&
+         (call.x_bias.data == nullptr || call.x_bias.type == type) && call.gate.data == nullptr &&
          (type == FUSENORM_F32 || !add || !call.unrounded_sum) && call.moments == nullptr &&
          call.moments_out == nullptr && call.gain.data == nullptr && call.part == nullptr;
 }

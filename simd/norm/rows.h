@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "fusenorm/fusenorm.h"
+#include "simd/dispatch/caches.h"
 #include "simd/dispatch/target.h"
 #include "simd/stats/welford.h"
 
@@ -34,9 +35,10 @@ struct NormCall : fusenorm_args {
     std::memcpy(static_cast<fusenorm_args*>(this), &args, args.size);
   }
 
-  size_t width = 0;       // cols / groups: the values that share statistics.
-  bool stream = false;    // The call outgrows the cache, so its stores should bypass it.
-  fusenorm_input gain{};  // WeightNorm: [rows]; z is multiplied by gain / sqrt(width).
+  size_t width = 0;                // cols / groups: the values that share statistics.
+  const Caches* caches = nullptr;  // What the loops are planned for.
+  bool stream = false;             // The call outgrows the cache, so its stores should bypass it.
+  fusenorm_input gain{};           // WeightNorm: [rows]; z is multiplied by gain / sqrt(width).
   fusenorm_moments* moments_out = nullptr;  // If set, the one output.
   const RowPart* part = nullptr;
   size_t first_row = 0;  // Of the whole call, at which this one starts.

@@ -19,6 +19,13 @@ HWY_INLINE void StoreCodes(const Chunk& chunk, int8_t* codes) {
   const __m256i order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
   _mm256_storeu_si256(reinterpret_cast<__m256i*>(codes),
                       _mm256_permutevar8x32_epi32(_mm256_packs_epi16(pack(0), pack(2)), order));
+#elif HWY_TARGET == HWY_AVX3
+  const __m512i words =
+      _mm512_packs_epi32(_mm512_cvtps_epi32(chunk.v[0].raw), _mm512_cvtps_epi32(chunk.v[1].raw));
+  const __m512i in_order =
+      _mm512_permutexvar_epi32(_mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 0, 0, 0, 0, 0, 0, 0, 0),
+                               _mm512_packs_epi16(words, words));
+  _mm256_storeu_si256(reinterpret_cast<__m256i*>(codes), _mm512_castsi512_si256(in_order));
 #else
   // Adding 1.5 * 2^23 rounds to an integer, which the low bits then hold.
   const Floats shifter = hn::Set(df, 0x1.8p23f);

@@ -17,8 +17,8 @@ inline constexpr size_t kMaxColumns = 512;
 template <class T>
 class ColumnSums {
  public:
-  HWY_INLINE ColumnSums(const T* x, size_t stride, size_t rows)
-      : x_(x), stride_(stride), rows_(rows) {}
+  HWY_INLINE ColumnSums(const T* x, size_t stride, size_t rows, const Caches& caches)
+      : x_(x), stride_(stride), rows_(rows), distance_(FetchDistance(caches)) {}
 
   HWY_INLINE float& pivot(size_t c) { return pivot_[c]; }
   HWY_INLINE Sums sums(size_t c) const { return {d_[c], d2_[c]}; }
@@ -43,7 +43,7 @@ class ColumnSums {
     std::fill(d2_ + begin, d2_ + end, 0.0);
     const size_t stride = stride_;
     const bool whole = end - begin == stride;
-    const size_t ahead = kBand * stride * sizeof(T) + (whole ? kPrefetchDistance : 0);
+    const size_t ahead = kBand * stride * sizeof(T) + (whole ? distance_ : 0);
     for (size_t row = 0; row < rows_; row += kBand) {
       const T* x = x_ + row * stride;
       const size_t rows = std::min(kBand, rows_ - row);
@@ -115,6 +115,7 @@ class ColumnSums {
   const T* x_;
   size_t stride_;
   size_t rows_;
+  size_t distance_;
   alignas(64) float pivot_[kMaxColumns];
   alignas(64) double d_[kMaxColumns];
   alignas(64) double d2_[kMaxColumns];
@@ -123,10 +124,10 @@ class ColumnSums {
 // For at most kMaxColumns columns. `eps` is what will be added to their variances.
 template <class T>
 HWY_NOINLINE void MeasureColumns(const T* x, size_t stride, size_t rows, size_t channels, float eps,
-                                 Moments* moments) {
+                                 const Caches& caches, Moments* moments) {
   const auto count = static_cast<double>(rows);
   const double inverse = 1 / count;
-  ColumnSums<T> columns(x, stride, rows);
+  ColumnSums<T> columns(x, stride, rows, caches);
   columns.FindPivots(channels);
   columns.Sum(0, channels);
   const auto sound = [&](size_t c) FUSENORM_LAMBDA {

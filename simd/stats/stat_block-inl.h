@@ -10,6 +10,7 @@
 
 #include "simd/stats/welford.h"
 #include "simd/vec/pair-inl.h"
+#include "simd/vec/schedule-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
@@ -175,8 +176,10 @@ HWY_INLINE float PivotOf(const Source& source) {
 }
 
 // Sums a stat block of at least one chunk. `last` holds its last kChunk elements, if `count` is
-// ragged. before(i) and after(i) are called around the reading of the whole chunk at i.
-template <class T, bool kCentred, bool kSubtract, class Source, class Before, class After>
+// ragged. before(i) and after(i) are called around the reading of the whole chunk at i. With kRuns
+// of 2, runs are summed side by side, and those are not called in order.
+template <class T, bool kCentred, bool kSubtract, size_t kRuns = 1, class Source, class Before,
+          class After>
 HWY_INLINE Sums SumStatBlock(const Source& source, const T* last, size_t count, float pivot,
                              const Before& before, const After& after) {
   const size_t ragged = count % kChunk;
@@ -184,6 +187,31 @@ HWY_INLINE Sums SumStatBlock(const Source& source, const T* last, size_t count, 
   Sums sums{-0.0, -0.0};
   Accumulator<T, kCentred, kSubtract> run(pivot);
   size_t i = 0;
+  if constexpr (kRuns == 2) {
+    constexpr size_t kLength = kRun<kCentred>;
+    Accumulator<T, kCentred, kSubtract> next(pivot);
+    const auto step = [&]<bool kFirst>(auto& accumulator, size_t at) FUSENORM_LAMBDA {
+      before(at);
+      FUSENORM_UNROLL
+      for (size_t pair = 0; pair < kPairs; ++pair) {
+        const Pair s = source(at + pair * kPairLanes);
+        kFirst ? accumulator.Start(pair, s) : accumulator.Add(pair, s);
+      }
+      after(at);
+    };
+    // The run that takes in a ragged end is left to the loop below.
+    for (; i + 2 * kLength + (ragged != 0) <= whole; i += 2 * kLength) {
+      step.template operator()<true>(run, i);
+      step.template operator()<true>(next, i + kLength);
+      for (size_t at = i + kChunk; at < i + kLength; at += kChunk) {
+        step.template operator()<false>(run, at);
+        step.template operator()<false>(next, at + kLength);
+      }
+      run.Finish(sums);
+      next.Finish(sums);
+    }
+    if (i == whole) return sums;
+  }
   do {
     const size_t end = std::min(i + kRun<kCentred>, whole);
     before(i);
@@ -206,10 +234,10 @@ struct NothingAlongside {
   HWY_INLINE void operator()(size_t /*i*/) const {}
 };
 
-template <bool kCentred, class T>
+template <bool kCentred, size_t kRuns = 1, class T>
 HWY_NOINLINE Sums SumStored(const T* s, size_t count, float pivot) {
-  return SumStatBlock<T, kCentred, kCentred>(PlainSource<T>{s}, s + count - kChunk, count, pivot,
-                                             NothingAlongside(), NothingAlongside());
+  return SumStatBlock<T, kCentred, kCentred, kRuns>(PlainSource<T>{s}, s + count - kChunk, count,
+                                                    pivot, NothingAlongside(), NothingAlongside());
 }
 
 // For a stat block whose sums were not trustworthy: sums it again about the mean that they gave,
@@ -238,12 +266,12 @@ HWY_INLINE Moments FinishStatBlock(const T* s, size_t count, double inverse_coun
 }
 
 // The moments of one stat block. `eps` is what will be added to their variance.
-template <bool kCentred, class T>
+template <bool kCentred, size_t kRuns = 1, class T>
 HWY_INLINE Moments StatBlockMoments(const T* s, size_t count, float eps) {
   if (count < kChunk) return ExactMoments<kCentred>(s, count);
   const float pivot = kCentred ? PivotOf<T>(PlainSource<T>{s}) : 0;
   return FinishStatBlock<kCentred>(s, count, 1 / static_cast<double>(count), pivot,
-                                   SumStored<kCentred>(s, count, pivot), eps);
+                                   SumStored<kCentred, kRuns>(s, count, pivot), eps);
 }
 
 // z for one vector of s. Without kSubtract the mean must be 0.

@@ -79,6 +79,8 @@ class Elements {
   HWY_INLINE bool present() const { return data_ != nullptr; }
   HWY_INLINE fusenorm_type type() const { return type_; }
   HWY_INLINE Void* At(size_t i) const { return As<char>() + i * ElementBytes(type_); }
+  // The same, with a type that the compiler can see if it can see the argument.
+  HWY_INLINE Elements Typed(fusenorm_type type) const { return {data_, type}; }
   HWY_INLINE Elements From(size_t i) const { return {At(i), type_}; }
 
   HWY_INLINE float Value(size_t i) const { return ValueAt(data_, type_, i); }

@@ -25,10 +25,7 @@ HWY_INLINE void Prefetch(const void* from, size_t distance, size_t bytes) {
   }
 }
 
-// A loop from memory outruns the hardware's prefetcher at each page's edge.
-inline constexpr size_t kPrefetchDistance = 1024;
-
-// Streams go 16 bytes at a time, all that malloc aligns. Memory is their limit either way.
+// Streams need only what malloc aligns, and go a whole vector at a time where they can.
 inline constexpr size_t kStreamAlignment = 16;
 inline constexpr bool kCanStream = HWY_ARCH_X86 && !FUSENORM_SCALAR;
 
@@ -44,6 +41,10 @@ HWY_INLINE void Put(V v, void* to) {
     hn::Stream(hn::BitCast(d32, v), d32, static_cast<uint32_t*>(to));
   } else {
 #if !FUSENORM_SCALAR
+    if (kBytes == 64 && reinterpret_cast<uintptr_t>(to) % kBytes == 0) {
+      const hn::Repartition<uint32_t, D> d32;
+      return hn::Stream(hn::BitCast(d32, v), d32, static_cast<uint32_t*>(to));
+    }
     Put<true>(hn::LowerHalf(hn::Half<D>(), v), to);
     Put<true>(hn::UpperHalf(hn::Half<D>(), v), static_cast<char*>(to) + kBytes / 2);
 #endif

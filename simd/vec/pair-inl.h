@@ -89,11 +89,24 @@ struct Codec<Bf16> {
     const Tag d;
     const auto even = hn::BitCast(du, v.a);
     const auto odd = hn::BitCast(du, v.b);
+#if HWY_TARGET == HWY_AVX3
+    // Masks take three operations out of eight. A dropped half with the kept half's lowest bit in
+    // its own is above a tie exactly when the value goes up.
+    const __m512i swap = _mm512_set4_epi32(0x0D0C0F0E, 0x09080B0A, 0x05040706, 0x01000302);
+    constexpr __mmask64 kLowHalves = 0x3333333333333333;
+    const Packed kept{_mm512_mask_shuffle_epi8(odd.raw, kLowHalves, even.raw, swap)};
+    const Packed dropped{_mm512_mask_shuffle_epi8(even.raw, ~kLowHalves, odd.raw, swap)};
+    const Packed one = hn::Set(d, 1);
+    const __mmask32 up =
+        _mm512_cmpgt_epu16_mask(hn::OrAnd(dropped, kept, one).raw, hn::Set(d, 0x8000).raw);
+    return Packed{_mm512_mask_add_epi16(kept.raw, up, kept.raw, one.raw)};
+#else
     const Packed kept = hn::OddEven(hn::BitCast(d, odd), hn::BitCast(d, hn::ShiftRight<16>(even)));
     const Packed dropped =
         hn::OddEven(hn::BitCast(d, hn::ShiftLeft<16>(odd)), hn::BitCast(d, even));
     const Packed biased = hn::SaturatedSub(dropped, hn::AndNot(kept, hn::Set(d, 1)));
     return hn::Add(kept, hn::ShiftRight<15>(biased));
+#endif
   }
 };
 

@@ -17,6 +17,9 @@ struct Unread {
   const T* residual;
   T* kept;      // Receives s, to be read again when the row is written.
   T* streamed;  // Null, or receives s too, past the cache.
+  // For kShifted loops alone.
+  const T* x_bias;  // Or null.
+  float x_scale;
 };
 
 // One stat block of a row whose statistics are known.
@@ -48,21 +51,25 @@ struct AfterRounding {
   T value;
 };
 
-template <class T>
+template <class T, bool kShifted>
 struct RoundedSum {
-  const T* x;
-  const T* residual;
+  Unread<T> stat_block;
   HWY_INLINE Pair Exact(size_t i) const {
-    return Plus(Codec<T>::Load(x + i), Codec<T>::Load(residual + i));
+    Pair x = Codec<T>::Load(stat_block.x + i);
+    const Pair residual = Codec<T>::Load(stat_block.residual + i);
+    if constexpr (!kShifted) return Plus(x, residual);
+    if (stat_block.x_bias != nullptr) x = Plus(x, Codec<T>::Load(stat_block.x_bias + i));
+    const Floats scale = hn::Set(df, stat_block.x_scale);
+    return {Fma(scale, x.a, residual.a), Fma(scale, x.b, residual.b)};
   }
   HWY_INLINE Pair operator()(size_t i) const { return Codec<T>::Round(Exact(i)); }
 };
 
-template <class T, bool kStream>
+template <class T, bool kStream, bool kShifted>
 struct StoredSum {
   Unread<T> stat_block;
   HWY_INLINE Pair operator()(size_t i) const {
-    const Pair sum = RoundedSum<T>{stat_block.x, stat_block.residual}.Exact(i);
+    const Pair sum = RoundedSum<T, kShifted>{stat_block}.Exact(i);
     const Pair s = Codec<T>::template Store<false>(sum, stat_block.kept + i);
     if (kStream && stat_block.streamed != nullptr) {
       Codec<T>::template Store<true>(sum, stat_block.streamed + i);
@@ -169,7 +176,6 @@ struct InputAhead {
   }
 };
 
-// In cache it goes backwards, because what was summed last is what the first level still holds.
 // Streaming, it fetches the second half of the input ahead; the loop that reads fetches the first.
 template <bool kCentred, bool kSubtract, bool kStream, size_t kRows, class T, class W>
 HWY_INLINE void WriteStatBlocks(const Unwritten<T>* rows, Parameters<W> parameters,
@@ -177,9 +183,9 @@ HWY_INLINE void WriteStatBlocks(const Unwritten<T>* rows, Parameters<W> paramete
   const StatBlockWriter<T, W, kCentred, kSubtract, kStream, kRows> writer(rows, parameters);
   const size_t whole = count - count % kChunk;
   writer.Around(count, [&]() FUSENORM_LAMBDA {
-    if constexpr (kStream) {
+    if constexpr (kStream || !kWriteBackwards) {
       for (size_t i = 0; i != whole; i += kChunk) {
-        input_ahead.Fetch((whole + i) / 2, kChunk / 2);
+        if constexpr (kStream) input_ahead.Fetch((whole + i) / 2, kChunk / 2);
         writer(i);
       }
     } else {
@@ -190,7 +196,8 @@ HWY_INLINE void WriteStatBlocks(const Unwritten<T>* rows, Parameters<W> paramete
 
 // Sums a stat block, adding and storing it first if kAdd. alongside(i) is called for each whole
 // chunk, before its sum is stored.
-template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, class T, class Alongside>
+template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, size_t kRuns = 1,
+          bool kShifted = false, class T, class Alongside>
 HWY_INLINE Sums ReadStatBlock(const Unread<T>& stat_block, float pivot, size_t count,
                               const Alongside& alongside) {
   const auto before = [&](size_t i) FUSENORM_LAMBDA {
@@ -204,21 +211,23 @@ HWY_INLINE Sums ReadStatBlock(const Unread<T>& stat_block, float pivot, size_t c
   if constexpr (kAdd) {
     T last[kChunk];
     if (HWY_UNLIKELY(count % kChunk != 0)) {
-      const StoredSum<T, false> ragged{
-          {stat_block.x + end, stat_block.residual + end, last, nullptr}};
+      const T* x_bias =
+          kShifted && stat_block.x_bias != nullptr ? stat_block.x_bias + end : nullptr;
+      const StoredSum<T, false, kShifted> ragged{{stat_block.x + end, stat_block.residual + end,
+                                                  last, nullptr, x_bias, stat_block.x_scale}};
       FUSENORM_UNROLL
       for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
     }
-    const Sums sums = SumStatBlock<T, kCentred, kSubtract>(StoredSum<T, kStream>{stat_block}, last,
-                                                           count, pivot, before, after);
+    const Sums sums = SumStatBlock<T, kCentred, kSubtract>(
+        StoredSum<T, kStream, kShifted>{stat_block}, last, count, pivot, before, after);
     if (HWY_UNLIKELY(count % kChunk != 0)) {
       StoreLast(last, stat_block.kept, count);
       if (kStream && stat_block.streamed != nullptr) StoreLast(last, stat_block.streamed, count);
     }
     return sums;
   } else {
-    return SumStatBlock<T, kCentred, kSubtract>(PlainSource<T>{stat_block.x}, stat_block.x + end,
-                                                count, pivot, before, after);
+    return SumStatBlock<T, kCentred, kSubtract, kRuns>(
+        PlainSource<T>{stat_block.x}, stat_block.x + end, count, pivot, before, after);
   }
 }
 

@@ -13,11 +13,6 @@
 
 FUSENORM_BEGIN_TARGET
 
-// 16-bit rows are bound by arithmetic, and in cache gain more from being written two at a time. A
-// loop that also adds them runs out of registers.
-template <class T, bool kAdd, bool kStream>
-inline constexpr bool kCanOverlap = sizeof(T) == 4 || (kStream && !kAdd);
-
 // Its rows are the call's rows, or the groups of one of them.
 template <class T, class W>
 struct Plan {
@@ -26,7 +21,7 @@ struct Plan {
   size_t group_rows;   // In a row group.
   bool overlap;  // Whether to write each row group in the loop that reads the next, if it can.
   bool ring;     // Whether `kept` is scratch for one row group, which the next overwrites.
-  Spaced<const T> x, residual;
+  Spaced<const T> x, residual, x_bias;
   Spaced<T> kept, streamed, y;  // See Unread.
   Spaced<const W> weight, bias;
 };
@@ -43,9 +38,35 @@ HWY_NOINLINE void WriteExtremeRow(NormCall call, size_t index, const T* s, T* y)
   call.cols = call.weight_cols = call.width;
   call.groups = 1;
   call.x.data = s;
+  call.x_scale = 1;
+  call.x_bias = {};
   call.y.data = y;
   call.residual.data = call.sum.data = call.mean = call.inv_std = nullptr;
   GeneralRows(call, 0, 1);
+}
+
+// Decoding's call, a row of one stat block with weights of its own type, is mostly latencies. So it
+// has its inner loops in line, with nothing between them in memory. Returns false, having written
+// nothing, if the row needs more than the usual steps.
+template <class T, bool kCentred>
+HWY_NOINLINE bool RunLoneRow(const NormCall& call, size_t row) {
+  const T* x = RowOf<T>(call.x, row);
+  const size_t width = call.width;
+  const double inverse_width = 1 / static_cast<double>(static_cast<int64_t>(width));
+  if (kCentred && PivotOf<T>(PlainSource<T>{x}) != 0) return false;
+  const Sums sums = SumStatBlock<T, kCentred, false, kRunsInFirstLevel>(
+      PlainSource<T>{x}, x + width - kChunk, width, 0, NothingAlongside(), NothingAlongside());
+  if (!Trustworthy(sums, inverse_width, call.eps)) return false;
+  const Moments moments = FinishStatBlock<kCentred>(x, width, inverse_width, 0, sums, call.eps);
+  const double factor = InverseStd(moments.m2 * inverse_width, call.eps);
+  const Unwritten<T> unwritten = {
+      x, RowOf<T>(call.y, row),
+      kCentred ? RowScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0}};
+  if (unwritten.scale.mean != 0) return false;
+  const Parameters<T> parameters = {static_cast<const T*>(call.weight.data),
+                                    static_cast<const T*>(call.bias.data)};
+  WriteStatBlocks<kCentred, false, false, 1>(&unwritten, parameters, InputAhead<T>(), width);
+  return true;
 }
 
 template <class T, class W, bool kCentred, bool kAdd, bool kStream>
@@ -59,7 +80,8 @@ class Pipeline {
 
   HWY_INLINE void Run() {
     if constexpr (!kStream && !kAdd && std::is_same_v<T, float>) {
-      if (plan_.rows == 1 && width_ > kStatBlock / 2 && width_ <= kLongestStatBlock) {
+      if (plan_.rows == 1 && FetchWeightsOfOneRow(*call_.caches, width_ * sizeof(T)) &&
+          width_ <= kLongestStatBlock) {
         return RunOneLongRow();
       }
     }
@@ -70,6 +92,10 @@ class Pipeline {
       const Sources<T> sources = SourcesFrom(first);
       if constexpr (kStream) ahead_ = AheadOf(sources);
       ForEachStatBlock(0, rows, [&](const StatBlockOfRows& stat_block) FUSENORM_LAMBDA {
+        if constexpr (kAdd) {
+          if (ShiftsOrScalesX(call_))
+            return ReadShifted<T, kCentred, kStream>(sources, ahead_, stat_block, row_stats_);
+        }
         if constexpr (kCentred) FindPivots<T, kAdd>(sources, stat_block, row_stats_);
         if (waiting == 0)
           return Read<T, kCentred, kAdd, kStream>(sources, ahead_, stat_block, row_stats_);
@@ -101,9 +127,13 @@ class Pipeline {
   }
 
   HWY_INLINE Sources<T> SourcesFrom(size_t first) const {
-    if constexpr (!kAdd) return {plan_.x.From(first), {}, {}, {}};
-    return {plan_.x.From(first), plan_.residual.From(first),
-            plan_.kept.From(plan_.ring ? 0 : first), plan_.streamed.From(first)};
+    if constexpr (!kAdd) return {plan_.x.From(first), {}, {}, {}, {}, 1};
+    return {plan_.x.From(first),
+            plan_.residual.From(first),
+            plan_.kept.From(plan_.ring ? 0 : first),
+            plan_.streamed.From(first),
+            plan_.x_bias.From(first),
+            call_.x_scale};
   }
 
   HWY_INLINE Sinks<T, W> SinksFrom(size_t first, const Sources<T>& sources) const {
@@ -115,7 +145,8 @@ class Pipeline {
   // writes looks only a little way along itself.
   HWY_INLINE RowsAhead<T> AheadOf(const Sources<T>& sources) const {
     const bool near = kCanOverlap<T, kAdd, kStream> && plan_.overlap && plan_.group_rows == 1;
-    return {sources.x, sources.residual, near ? 0 : plan_.group_rows, near ? kPrefetchDistance : 0};
+    return {sources.x, sources.residual, near ? 0 : plan_.group_rows,
+            near ? FetchDistance(*call_.caches) : 0};
   }
 
   template <class Visitor>

@@ -30,9 +30,6 @@ FUSENORM_END_TARGET
 
 FUSENORM_BEGIN_TARGET
 
-// A row group is written while the first-level cache still holds it.
-inline constexpr size_t kRowGroupBytes = 16 * 1024;
-
 // Stack space, handed out in whole cache lines.
 class Scratch {
  public:
@@ -114,12 +111,6 @@ HWY_INLINE bool CanStream(const NormCall& call, const fusenorm_output& output) {
          output.data != call.x.data && output.data != call.residual.data;
 }
 
-HWY_INLINE size_t RowGroupSize(size_t rows, size_t width, size_t row_bytes, bool stream) {
-  if (rows == 1 || width > kMaxStatBlocks / 2 * kStatBlock) return 1;
-  if (stream) return std::clamp<size_t>(kRowGroupBytes / 2 / row_bytes, 1, kMaxStatBlocks);
-  return std::clamp<size_t>(kRowGroupBytes / row_bytes, 2, kMaxStatBlocks) / 2 * 2;
-}
-
 template <class T, class W>
 HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<const W> weight,
                          Spaced<const W> bias, Scratch& scratch) {
@@ -128,7 +119,14 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
   const bool by_group = call.groups > 1;
   const size_t rows = by_group ? call.groups : end - begin;
   bool stream = CanStream<T>(call, call.y);
-  const size_t group_rows = RowGroupSize(rows, width, row_bytes, stream);
+  const size_t most = kMaxStatBlocks / hwy::DivCeil(width, kStatBlock);
+  const RowSchedule schedule =
+      rows == 1 ? RowSchedule{1, false}
+                : ScheduleRows(*call.caches, row_bytes, most,
+                               sizeof(T) == 4 && call.kind == FUSENORM_RMS_NORM &&
+                                   call.residual.data == nullptr,
+                               stream);
+  const size_t group_rows = schedule.group_rows;
 
   // The sum is read again from where it is stored, which is y if the caller does not want it. If
   // that would be streamed, it is read from a copy on the stack.
@@ -141,8 +139,8 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
   // Two streams in one loop are four times slower unless each fills whole cache lines.
   const bool two_streams = ring != nullptr && call.sum.data != nullptr;
   const bool overlap =
-      stream ? !two_streams || (Alignment<T>(call, call.y) | Alignment<T>(call, call.sum)) % 64 == 0
-             : row_bytes <= kRowGroupBytes / 4;
+      schedule.overlap && !ShiftsOrScalesX(call) &&
+      (!two_streams || (Alignment<T>(call, call.y) | Alignment<T>(call, call.sum)) % 64 == 0);
   auto* run = ChoosePipeline<T, W, false>(call);
   if constexpr (kCanStream) {
     if (stream) run = ChoosePipeline<T, W, true>(call);
@@ -161,6 +159,8 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
                .ring = ring != nullptr,
                .x = spaced(call.x),
                .residual = spaced(call.residual),
+               .x_bias = {static_cast<const T*>(call.x_bias.data),
+                          by_group && call.x_bias.data != nullptr ? width : 0},
                .kept = ring != nullptr ? Spaced<T>{ring, width} : spaced(home),
                .streamed = ring != nullptr ? spaced(call.sum) : Spaced<T>{},
                .y = spaced(call.y),
@@ -193,6 +193,11 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
     }
   }
   if (usable_as_given) {
+    const bool lone = call.rows == 1 && call.groups == 1 && width <= kLongestStatBlock &&
+                      call.residual.data == nullptr && call.mean == nullptr &&
+                      call.inv_std == nullptr &&
+                      !(sizeof(T) == 4 && FetchWeightsOfOneRow(*call.caches, width * sizeof(T)));
+    if (lone && (centred ? RunLoneRow<T, true> : RunLoneRow<T, false>)(call, begin)) return true;
     const auto* weight = static_cast<const T*>(call.weight.data);
     const auto* bias = centred ? static_cast<const T*>(call.bias.data) : weight;
     PlanRows<T, T>(call, begin, end, {weight, step}, {bias, step}, scratch);

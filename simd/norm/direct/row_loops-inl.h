@@ -31,12 +31,18 @@ template <class T>
 struct Sources {
   Spaced<const T> x, residual;
   Spaced<T> kept, streamed;
+  Spaced<const T> x_bias;
+  float x_scale;
 
-  template <bool kAdd, bool kStream>
+  template <bool kAdd, bool kStream, bool kShifted = false>
   HWY_INLINE Unread<T> At(size_t row, size_t column) const {
-    if constexpr (!kAdd) return {x[row] + column, nullptr, nullptr, nullptr};
-    return {x[row] + column, residual[row] + column, kept[row] + column,
-            kStream && streamed.data != nullptr ? streamed[row] + column : nullptr};
+    if constexpr (!kAdd) return {x[row] + column, nullptr, nullptr, nullptr, nullptr, 1};
+    return {x[row] + column,
+            residual[row] + column,
+            kept[row] + column,
+            kStream && streamed.data != nullptr ? streamed[row] + column : nullptr,
+            kShifted && x_bias.data != nullptr ? x_bias[row] + column : nullptr,
+            x_scale};
   }
 };
 
@@ -72,14 +78,13 @@ struct Sinks {
   }
 };
 
-template <class T, bool kAdd>
+template <class T, bool kAdd, bool kShifted = false>
 HWY_INLINE void FindPivots(const Sources<T>& sources, const StatBlockOfRows& stat_block,
                            RowStats& row_stats) {
   for (size_t row = stat_block.begin; row < stat_block.end; ++row) {
-    const T* x = sources.x[row] + stat_block.column;
+    const Unread<T> unread = sources.template At<kAdd, false, kShifted>(row, stat_block.column);
     row_stats.pivot(stat_block.index + row) =
-        kAdd ? PivotOf<T>(RoundedSum<T>{x, sources.residual[row] + stat_block.column})
-             : PivotOf<T>(PlainSource<T>{x});
+        kAdd ? PivotOf<T>(RoundedSum<T, kShifted>{unread}) : PivotOf<T>(PlainSource<T>{unread.x});
   }
 }
 
@@ -92,7 +97,7 @@ HWY_INLINE void SubtractingUnless(bool zero, const Run& run) {
   run.template operator()<kCentred>();
 }
 
-template <class T, bool kCentred, bool kAdd, bool kStream>
+template <class T, bool kCentred, bool kAdd, bool kStream, bool kShifted = false>
 HWY_NOINLINE void Read(const Sources<T>& from, const RowsAhead<T>& ahead,
                        const StatBlockOfRows& rows, RowStats& row_stats) {
   const Sources<T> sources = from;
@@ -103,12 +108,22 @@ HWY_NOINLINE void Read(const Sources<T>& from, const RowsAhead<T>& ahead,
     const auto fetch = [&](size_t i) FUSENORM_LAMBDA {
       if constexpr (kStream) input_ahead.Fetch(i / 2, kChunk / 2);
     };
-    const Unread<T> unread = sources.template At<kAdd, kStream>(row, stat_block.column);
-    SubtractingUnless<kCentred, true>(pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
-      row_stats.SetSums(stat_block.index + row, ReadStatBlock<kCentred, kSubtract, kAdd, kStream>(
-                                                    unread, pivot, stat_block.count, fetch));
+    const Unread<T> unread = sources.template At<kAdd, kStream, kShifted>(row, stat_block.column);
+    SubtractingUnless<kCentred, !kShifted>(pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+      row_stats.SetSums(
+          stat_block.index + row,
+          ReadStatBlock<kCentred, kSubtract, kAdd, kStream, kRunsAtOnce<T, kStream>, kShifted>(
+              unread, pivot, stat_block.count, fetch));
     });
   }
+}
+
+// FindPivots and Read, for an add with x_bias or x_scale.
+template <class T, bool kCentred, bool kStream>
+HWY_NOINLINE void ReadShifted(const Sources<T>& sources, const RowsAhead<T>& ahead,
+                              const StatBlockOfRows& rows, RowStats& row_stats) {
+  if constexpr (kCentred) FindPivots<T, true, true>(sources, rows, row_stats);
+  Read<T, kCentred, true, kStream, true>(sources, ahead, rows, row_stats);
 }
 
 template <class T, class W, bool kCentred, bool kStream, size_t kRows>

@@ -49,6 +49,21 @@ HWY_INLINE bool NeedsNoBuffer(const NormCall& call) {
          !GateAt(call, FUSENORM_GATE_BEFORE, 0).present();
 }
 
+// Calls loop(typed), where typed(operand) gives the operand to use. If those present are all
+// float32 or all bf16, that is a copy of the loop in which the branches on their types have folded
+// away.
+template <class Loop, class... Operands>
+HWY_INLINE void WithCommonType(const Loop& loop, const Operands&... operands) {
+  const auto all = [&](fusenorm_type type) FUSENORM_LAMBDA {
+    return !FUSENORM_SCALAR && ((!operands.present() || operands.type() == type) && ...);
+  };
+  if (all(FUSENORM_F32))
+    return loop([](const auto& operand) FUSENORM_LAMBDA { return operand.Typed(FUSENORM_F32); });
+  if (all(FUSENORM_BF16))
+    return loop([](const auto& operand) FUSENORM_LAMBDA { return operand.Typed(FUSENORM_BF16); });
+  loop([](const auto& operand) FUSENORM_LAMBDA { return operand; });
+}
+
 // Fills `buffer`, unless it is null, in whole chunks with the values to normalize from `count`
 // columns of a row.
 inline HWY_NOINLINE void ComposeBuffer(const NormCall& call, size_t row, size_t column,
@@ -61,25 +76,29 @@ inline HWY_NOINLINE void ComposeBuffer(const NormCall& call, size_t row, size_t 
   const float scale = call.x_scale;
   const bool scaled = scale != 1;
   const fusenorm_type rounding = call.unrounded_sum ? FUSENORM_F32 : SumType(call, FUSENORM_F32);
-  ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
-    const size_t at = column + i;
-    Chunk s = x.Load(at, n);
-    if (x_bias.present()) {
-      const Chunk b = x_bias.Load(at, n);
-      s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Add(s.v[k], b.v[k]); });
-    }
-    if (residual.present()) {
-      const Chunk r = residual.Load(at, n);
-      s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return ScaledSum(scale, s.v[k], r.v[k]); });
-    } else if (scaled) {
-      s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(s.v[k], hn::Set(df, scale)); });
-    }
-    if (sum.present()) sum.Store(s, at, n);
-    if (buffer == nullptr) return;
-    s = RoundChunk(s, rounding);
-    if (gate.present()) s = Gated(s, gate.Load(at, n));
-    StoreChunk(s, buffer + i);
-  });
+  const auto loop = [&](const auto& typed) FUSENORM_LAMBDA {
+    ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
+      const size_t at = column + i;
+      Chunk s = typed(x).Load(at, n);
+      if (x_bias.present()) {
+        const Chunk b = typed(x_bias).Load(at, n);
+        s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Add(s.v[k], b.v[k]); });
+      }
+      if (residual.present()) {
+        const Chunk r = typed(residual).Load(at, n);
+        s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return ScaledSum(scale, s.v[k], r.v[k]); });
+      } else if (scaled) {
+        s = MakeChunk([&](size_t k)
+                          FUSENORM_LAMBDA { return hn::Mul(s.v[k], hn::Set(df, scale)); });
+      }
+      if (sum.present()) typed(sum).Store(s, at, n);
+      if (buffer == nullptr) return;
+      s = RoundChunk(s, rounding);
+      if (gate.present()) s = Gated(s, typed(gate).Load(at, n));
+      StoreChunk(s, buffer + i);
+    });
+  };
+  WithCommonType(loop, x, x_bias, residual, gate, sum);
 }
 
 // Where in the call some values of s belong.
@@ -106,22 +125,25 @@ HWY_NOINLINE void FinishWithOptions(const NormCall& call, Place place, const flo
   const Floats mean = hn::Set(df, scale.mean);
   const Floats factor = hn::Set(df, scale.factor);
   const Floats shift = hn::Set(df, scale.shift);
-  ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
-    Chunk v = s.Load(i, n);
-    v = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-      return Normalized<kCentred>(v.v[k], mean, factor, shift);
+  const auto loop = [&](const auto& typed) FUSENORM_LAMBDA {
+    ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
+      Chunk v = s.Load(i, n);
+      v = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+        return Normalized<kCentred>(v.v[k], mean, factor, shift);
+      });
+      v = RoundChunk(v, rounding);
+      const Chunk w = LoadParameter(typed(weight), place.weight_column + i, n, 1.0f, offset);
+      if (bias.present()) {
+        const Chunk b = typed(bias).Load(place.weight_column + i, n);
+        v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Fma(v.v[k], w.v[k], b.v[k]); });
+      } else {
+        v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(v.v[k], w.v[k]); });
+      }
+      if (gate.present()) v = Gated(v, typed(gate).Load(place.column + i, n));
+      typed(y).Store(v, i, n);
     });
-    v = RoundChunk(v, rounding);
-    const Chunk w = LoadParameter(weight, place.weight_column + i, n, 1.0f, offset);
-    if (bias.present()) {
-      const Chunk b = bias.Load(place.weight_column + i, n);
-      v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Fma(v.v[k], w.v[k], b.v[k]); });
-    } else {
-      v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(v.v[k], w.v[k]); });
-    }
-    if (gate.present()) v = Gated(v, gate.Load(place.column + i, n));
-    y.Store(v, i, n);
-  });
+  };
+  WithCommonType(loop, weight, bias, gate, y);
 }
 
 // Whether s becomes y by a weight alone or, for LayerNorm, a weight and a bias of one type.
@@ -161,12 +183,19 @@ class PlainY {
   Floats mean_, factor_, shift_;
 };
 
-// For whole chunks. Like WriteStatBlocks, it goes backwards.
+// Calls visit(i) for each of the whole chunks of [0, count), in the order that suits a loop that
+// writes.
+template <class Visitor>
+HWY_INLINE void ForEachChunkToWrite(size_t count, const Visitor& visit) {
+  for (size_t i = 0; i != count; i += kChunk) visit(kWriteBackwards ? count - kChunk - i : i);
+}
+
+// For whole chunks.
 template <bool kCentred, class W, class Y>
 HWY_NOINLINE void FinishPlainly(const NormCall& call, size_t weight_column, const float* s,
                                 size_t count, const Scale& scale, Y* y) {
   const PlainY<kCentred, W> chunk_at(call, weight_column, s, scale);
-  for (size_t i = count; i != 0; i -= kChunk) StoreChunk(chunk_at(i - kChunk), y + i - kChunk);
+  ForEachChunkToWrite(count, [&](size_t i) FUSENORM_LAMBDA { StoreChunk(chunk_at(i), y + i); });
 }
 
 // Writes y for `count` values of s.

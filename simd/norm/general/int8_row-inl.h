@@ -32,19 +32,19 @@ HWY_NOINLINE bool Int8Row(const NormCall& call, size_t row, const float* s, cons
   Magnitudes lanes = hn::Zero(di);
   if (call.y_fixed_scale != 0) {
     const QuickDivision divide(call.y_fixed_scale);
-    for (size_t i = count; i != 0; i -= kChunk) {
-      const Chunk y = y_at(i - kChunk);
+    ForEachChunkToWrite(count, [&](size_t i) FUSENORM_LAMBDA {
+      const Chunk y = y_at(i);
       lanes = hn::Max(lanes, MagnitudesOf(y));
-      store(y, divide, i - kChunk);
-    }
+      store(y, divide, i);
+    });
     return QuickDivision::Suits(Largest(lanes), call.y_fixed_scale);
   }
 
-  for (size_t i = count; i != 0; i -= kChunk) {
-    const Chunk y = y_at(i - kChunk);
+  ForEachChunkToWrite(count, [&](size_t i) FUSENORM_LAMBDA {
+    const Chunk y = y_at(i);
     lanes = hn::Max(lanes, MagnitudesOf(y));
-    StoreChunk(y, buffer + i - kChunk);
-  }
+    StoreChunk(y, buffer + i);
+  });
   const float largest = Largest(lanes);
   if (!QuickDivision::Suits(largest, largest / 127)) return false;
   call.y_scales[row] = largest / 127;

@@ -126,7 +126,7 @@ class Pipeline {
     for (size_t i = 0, count = 0; i < call_.width; i += count) {
       count = StatBlockLength(call_.width - i);
       values_ = Compose(row, group * call_.width + i, count, store_sum);
-      const Moments more = StatBlockMoments<kCentred>(values_, count, eps);
+      const Moments more = StatBlockMoments<kCentred, kRunsInFirstLevel>(values_, count, eps);
       if (part_.moments_out != nullptr) part_.moments_out[i / kStatBlock] = more;
       moments = Merge(moments, more);
     }
