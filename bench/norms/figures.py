@@ -44,13 +44,18 @@ def comparisons(results: Results) -> Iterator[Comparison]:
     several = [case for case in rows if not case.shape.startswith("1x")]
     special = {"odd width, asleep, large mean": results.cases("odd", "asleep", "large_mean")}
     libraries = {
-        "f32, several rows": [case for case in several if case.type == "f32"],
-        "bf16 and f16, several rows": [case for case in several if case.type != "f32"],
+        **{
+            f"{t}, several rows": [c for c in several if c.type == t]
+            for t in ("f32", "bf16", "f16")
+        },
         "one row": [case for case in rows if case not in several],
         "channel norms": results.cases("channels"),
     }
     yield from over("the fastest library", PEERS, libraries | special)
-    loops = {"every type": rows, "f32 alone": [case for case in rows if case.type == "f32"]}
+    loops = {
+        "from 2,048 elements": [case for case in rows if _elements(case) >= 2048],
+        "fewer elements": [case for case in rows if _elements(case) < 2048],
+    }
     yield from over("plain loops", ["loops"], loops | special)
 
     fusions: dict[str, list[Case]] = {}

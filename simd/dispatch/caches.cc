@@ -66,7 +66,7 @@ size_t BytesOr(unsigned level, size_t usual) {
 const Caches& CpuCaches() {
   // Servers report a whole socket's last level, of which one core reaches or keeps about this much.
   constexpr size_t kMostOfLast = 32 << 20;
-  static const Caches kCaches = {BytesOr(1, 32 << 10),
+  static const Caches kCaches = {BytesOr(1, 32 << 10), BytesOr(2, 512 << 10),
                                  std::min(BytesOr(3, kMostOfLast), kMostOfLast)};
   return kCaches;
 }

@@ -10,6 +10,7 @@ namespace fusenorm::simd {
 // Bytes of data that one core can keep in each.
 struct Caches {
   size_t first;
+  size_t second;
   size_t last;
 };
 

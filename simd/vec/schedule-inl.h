@@ -43,19 +43,31 @@ struct RowSchedule {
   bool overlap;       // Whether to write each row group in the loop that reads the next, if it can.
 };
 
-// For rows of `row_bytes`, of which a row group can hold `most`. `light` is for rows whose loops
-// do little but move them: float32 RMSNorm.
-HWY_INLINE RowSchedule ScheduleRows(const Caches& caches, size_t row_bytes, size_t most, bool light,
-                                    bool stream) {
+struct RowWork {
+  size_t rows;
+  size_t row_bytes;
+  size_t most;  // Rows that a row group can hold.
+  bool add;
+  bool light;  // Its loops do little but move the rows: float32 RMSNorm without an add.
+  bool stream;
+};
+
+HWY_INLINE RowSchedule ScheduleRows(const Caches& caches, const RowWork& work) {
+  const auto [rows, row_bytes, most, add, light, stream] = work;
   // A row group is written while the first level still holds it.
   const size_t room = caches.first / 2;
   if (stream) return {std::clamp<size_t>(room / 2 / row_bytes, 1, most), true};
+  // An add's four operands leave nothing there anyway. When they come from beyond the second level,
+  // long turns at each keep the hardware's prefetcher going, and the sums wait in that level.
+  if (kWholeLineVectors && add && rows * row_bytes > caches.second) {
+    return {std::clamp<size_t>(caches.second / 4 / row_bytes, 1, most), false};
+  }
   // Rows are written in pairs, which share each load of the weights, unless a pair would push those
   // out and there is no arithmetic to hide that behind.
   const bool alone = kWholeLineVectors && light && row_bytes > room / 3;
-  const size_t rows = alone ? 1 : std::max<size_t>(room / row_bytes, 2) / 2 * 2;
+  const size_t group_rows = alone ? 1 : std::max<size_t>(room / row_bytes, 2) / 2 * 2;
   // Overlapping keeps two row groups there, beside the weights and what has been written.
-  return {std::min(rows, most), row_bytes <= room / (kWholeLineVectors ? 6 : 4)};
+  return {std::min(group_rows, most), row_bytes <= room / (kWholeLineVectors ? 6 : 4)};
 }
 
 // Whether a lone row's weights should be fetched while it is summed: they, x and y do not fit.

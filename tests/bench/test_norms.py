@@ -52,11 +52,12 @@ ROWS = run_of(
     "row",
     [
         "the fastest library | f32, several rows | 4.00x | 2.00x | 0 of 2 | `rows/layer_norm/f32",
-        "the fastest library | bf16 and f16, several rows | 3.00x | **0.50x** | 1 of 2 |",
+        "the fastest library | bf16, several rows | **0.50x** | **0.50x** | 1 of 1 |",
+        "the fastest library | f16, several rows | 18.00x | 18.00x | 0 of 1 |",
         "the fastest library | one row | 2.00x | 2.00x | 0 of 1 |",
         "the fastest library | odd width, asleep, large mean | **0.01x** | **0.01x** | 1 of 1 |",
-        "plain loops | every type | 4.00x | 1.00x | 0 of 4 |",
-        "plain loops | f32 alone | 2.00x | 1.00x | 0 of 3 |",
+        "plain loops | from 2,048 elements | 5.03x | 1.00x | 0 of 3 |",
+        "plain loops | fewer elements | 2.00x | 2.00x | 0 of 1 |",
     ],
 )
 def test_each_comparison_takes_its_own_cases_and_the_fastest_rival(row):
@@ -71,7 +72,7 @@ def test_a_wrong_or_unable_peer_is_named_and_is_in_no_ratio():
     rivals = {"onednn": Timing(unsupported="no f16"), "ggml": took(1, right=False), "aten": 6}
     results = run_of({"rows/rms_norm/f16/16x3072/t1": {"fusenorm": 2, **rivals}})
     results.missing = ["onnxruntime"]
-    assert gains(results, "the fastest library", "bf16 and f16, several rows") == [3]
+    assert gains(results, "the fastest library", "f16, several rows") == [3]
     assert results.failures() == []
     report = tables.report(results, "")
     assert "| 3.00x | 2,000,000 | n/a | 1,000,000 (wrong by NaN) | 6,000,000 |" in report

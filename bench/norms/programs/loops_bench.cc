@@ -80,7 +80,7 @@ void Narrow(const float* from, F16* __restrict to, size_t count) {
   for (; i < count; ++i) to[i] = FromFloat<F16>(from[i]);
 }
 
-constexpr size_t kWidestRow = 4096;
+constexpr size_t kWidestRow = 8192;
 
 template <>
 void NormRows<F16>(const Workload& work, size_t begin, size_t end) {
@@ -101,7 +101,7 @@ void NormRows<F16>(const Workload& work, size_t begin, size_t end) {
 
 std::vector<Way> Ways(Workload& work, int threads) {
   if (work.spec.type == FUSENORM_F16 && work.spec.cols > kWidestRow) {
-    throw Unsupported("the float16 loops take rows of up to 4096");
+    throw Unsupported("the float16 loops take rows of up to 8192");
   }
   const auto rows = VisitFloat(work.spec.type, []<class T>(T) { return &NormRows<T>; });
   return {{"two passes", [&work, rows, threads] {

@@ -119,13 +119,14 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
   const bool by_group = call.groups > 1;
   const size_t rows = by_group ? call.groups : end - begin;
   bool stream = CanStream<T>(call, call.y);
-  const size_t most = kMaxStatBlocks / hwy::DivCeil(width, kStatBlock);
-  const RowSchedule schedule =
-      rows == 1 ? RowSchedule{1, false}
-                : ScheduleRows(*call.caches, row_bytes, most,
-                               sizeof(T) == 4 && call.kind == FUSENORM_RMS_NORM &&
-                                   call.residual.data == nullptr,
-                               stream);
+  const bool add = call.residual.data != nullptr;
+  const RowWork work = {.rows = rows,
+                        .row_bytes = row_bytes,
+                        .most = kMaxStatBlocks / hwy::DivCeil(width, kStatBlock),
+                        .add = add,
+                        .light = sizeof(T) == 4 && call.kind == FUSENORM_RMS_NORM && !add,
+                        .stream = stream};
+  const RowSchedule schedule = rows == 1 ? RowSchedule{1, false} : ScheduleRows(*call.caches, work);
   const size_t group_rows = schedule.group_rows;
 
   // The sum is read again from where it is stored, which is y if the caller does not want it. If

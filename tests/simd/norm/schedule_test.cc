@@ -36,7 +36,8 @@ TEST(Schedule, AnyCachesGiveTheSameBits) {
   Seeded random(3);
   for (int i = 0; i < 300; ++i) {
     const Problem problem = RandomProblem(random);
-    const simd::Caches caches = {random.Pick<size_t>({1, 8, 32, 48, 64, 128, 4096}) << 10, 1};
+    const simd::Caches caches = {random.Pick<size_t>({1, 8, 32, 48, 64, 128, 4096}) << 10,
+                                 random.Pick<size_t>({4, 1024}) << 10, 1};
     const bool stream = random.OneIn(3);
     const auto run = [&](const fusenorm_args& args) {
       simd::NormCall call{args};
@@ -57,7 +58,7 @@ TEST(Schedule, CachesAreThoseThatTheCLibraryReports) {
   const long first = sysconf(_SC_LEVEL1_DCACHE_SIZE);
   if (first <= 0) GTEST_SKIP() << "the C library does not know";
   EXPECT_EQ(simd::CpuCaches().first, static_cast<size_t>(first));
-  EXPECT_GT(simd::CpuCaches().last, simd::CpuCaches().first);
+  EXPECT_EQ(simd::CpuCaches().second, static_cast<size_t>(sysconf(_SC_LEVEL2_CACHE_SIZE)));
 #else
   GTEST_SKIP() << "only glibc on x86 reports them";
 #endif
