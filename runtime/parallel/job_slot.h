@@ -76,7 +76,9 @@ class JobSlot {
   }
 
   // For a helper: works on the open job unless it is `last_job`. Says whether it had a seat in one.
-  bool Help(size_t seat, uint64_t& last_job) {
+  // It calls `between` before its first task, and after each.
+  template <class Between>
+  bool Help(size_t seat, uint64_t& last_job, const Between& between) {
     uint64_t state = state_.load(std::memory_order_relaxed);
     do {
       if ((state & kOpen) == 0 || state >> kJobShift == last_job) return false;
@@ -86,7 +88,10 @@ class JobSlot {
     } while (!state_.compare_exchange_weak(state, state + 1, std::memory_order_acquire));
     last_job = state >> kJobShift;
     const bool seated = seat < seats_;
-    if (seated) Work(seat, [] {});
+    if (seated) {
+      between();
+      Work(seat, between);
+    }
     state_.fetch_sub(1, std::memory_order_release);
     return seated;
   }

@@ -76,9 +76,9 @@ class Helpers {
     if (const int core = CurrentCore(); core != callers_core_.load(std::memory_order_relaxed)) {
       callers_core_.store(core, std::memory_order_relaxed);
     }
+    if (wake) Wake(seats);  // First, so that seat 1 knows of it before it starts on a task.
     for (JobSlot& slot : slots_) {
       if (!slot.TryOpen(job, seats)) continue;
-      if (wake) Wake(seats);
       // Again between tasks, since a helper may have been leaving just as the job was posted.
       size_t done = 0;
       slot.Work(0, [&] {
@@ -184,7 +184,7 @@ class Helpers {
     for (size_t turn = 0; !stopping_.load(std::memory_order_relaxed); ++turn) {
       each_turn();
       for (size_t i = 0; i < kSlots; ++i) {
-        if (slots_[i].Help(seat, last_job[i])) turn = 0;
+        if (slots_[i].Help(seat, last_job[i], each_turn)) turn = 0;
       }
       constexpr size_t kTurnsPerClockRead = 64;
       if (turn == kTurnsPerClockRead) deadline = Clock::now() + kLinger;

@@ -36,21 +36,26 @@ inline void Backwards(void* host, size_t count, fusenorm_task task, void* contex
   while (count-- > 0) task(context, count);
 }
 
-// Gives each of the pool's threads a task that waits for all the others to start. Returns how many
-// were running together.
+// Gives each of the pool's threads a task that waits for all the others to start, and returns how
+// many were running together. A helper that leaves just as a job is posted is called back only
+// after a task has ended, so it tries more than once.
 inline size_t ThreadsAtOnce(
     Pool* pool, const std::function<void()>& each = [] {}) {
-  std::atomic<size_t> started = 0;
-  std::atomic<size_t> together = pool->threads;
-  ForEachShard(pool, pool->threads, 1'000'000'000, [&](size_t) {
-    each();
-    ++started;
-    for (int waits = 0; started < pool->threads; ++waits) {
-      if (waits == 30'000) return void(together = std::min<size_t>(together, started));
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-  });
-  return together;
+  size_t most = 0;
+  for (int tries = 0; tries < 30 && most < pool->threads; ++tries) {
+    std::atomic<size_t> started = 0;
+    std::atomic<size_t> together = pool->threads;
+    ForEachShard(pool, pool->threads, 1'000'000'000, [&](size_t) {
+      each();
+      ++started;
+      for (int waits = 0; started < pool->threads && together == pool->threads; ++waits) {
+        if (waits == 500) together = started.load();
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+    });
+    most = std::max<size_t>(most, together);
+  }
+  return most;
 }
 
 // Finds any work worth sharding, and runs the shards backwards on the calling thread.

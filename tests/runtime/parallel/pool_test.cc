@@ -133,7 +133,7 @@ TEST(JobSlot, RunsEachTaskOnceWhateverHelpersDo) {
       run_jobs();
       done = true;
     }
-    for (uint64_t last_job = 0; !done; std::this_thread::yield()) slot.Help(seat, last_job);
+    for (uint64_t last_job = 0; !done; std::this_thread::yield()) slot.Help(seat, last_job, [] {});
   });
 }
 
@@ -153,15 +153,7 @@ TEST(OwnPool, HelpersTakePartInTheDefaultFloatMode) {
     return ThreadPool(2);
   }();
   if (pool.threads() < 2) GTEST_SKIP() << "this process may use one core";
-  std::atomic<int> started = 0;
-  ForEachShard(pool, 2, 1'000'000'000, [&](size_t) {
-    EXPECT_FALSE(OddFloatMode::InForce());
-    ++started;
-    for (int waits = 0; started < 2 && waits < 30'000; ++waits) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-    }
-    EXPECT_EQ(started, 2);
-  });
+  EXPECT_EQ(ThreadsAtOnce(pool, [] { EXPECT_FALSE(OddFloatMode::InForce()); }), 2u);
 }
 
 // The estimate is the least that is shared at all, but the tasks turn out to be long.
