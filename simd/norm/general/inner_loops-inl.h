@@ -42,6 +42,14 @@ HWY_INLINE bool SumServesAsBuffer(const NormCall& call) {
          !GateAt(call, FUSENORM_GATE_BEFORE, 0).present();
 }
 
+// Whether gated values can wait in y, whose lines then arrive while the SiLU is computed. Each
+// group must be composed only once, since y may be an input.
+HWY_INLINE bool YServesAsBuffer(const NormCall& call) {
+  return GateAt(call, FUSENORM_GATE_BEFORE, 0).present() && call.y.type == FUSENORM_F32 &&
+         call.width % kChunk == 0 && call.width <= kStatBlock && call.moments_out == nullptr &&
+         call.part == nullptr;
+}
+
 // Whether the values to normalize are x itself, in float32.
 HWY_INLINE bool NeedsNoBuffer(const NormCall& call) {
   return call.x.type == FUSENORM_F32 && call.x_scale == 1 && call.x_bias.data == nullptr &&
@@ -77,6 +85,14 @@ inline HWY_NOINLINE void ComposeBuffer(const NormCall& call, size_t row, size_t 
   const bool scaled = scale != 1;
   const fusenorm_type rounding = call.unrounded_sum ? FUSENORM_F32 : SumType(call, FUSENORM_F32);
   const auto loop = [&](const auto& typed) FUSENORM_LAMBDA {
+    // With nothing else in the loop, the SiLU's constants stay in registers.
+    if (gate.present() && !scaled && !x_bias.present() && !residual.present() &&
+        call.sum.data == nullptr) {
+      return ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
+        StoreChunk(Gated(typed(x).Load(column + i, n), typed(gate).Load(column + i, n)),
+                   buffer + i);
+      });
+    }
     ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
       const size_t at = column + i;
       Chunk s = typed(x).Load(at, n);

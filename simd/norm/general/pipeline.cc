@@ -116,8 +116,9 @@ class Pipeline {
   const float* Compose(size_t row, size_t column, size_t count, bool store_sum) {
     if (needs_no_buffer_) return RowOf<float>(call_.x, row) + column;
     const bool in_sum = store_sum && SumServesAsBuffer(call_);
-    ComposeBuffer(call_, row, column, count, store_sum, in_sum ? nullptr : buffer_);
-    return in_sum ? RowOf<float>(call_.sum, row) + column : buffer_;
+    float* buffer = YServesAsBuffer(call_) ? RowOf<float>(call_.y, row) + column : buffer_;
+    ComposeBuffer(call_, row, column, count, store_sum, in_sum ? nullptr : buffer);
+    return in_sum ? RowOf<float>(call_.sum, row) + column : buffer;
   }
 
   // Leaves the group's last stat block in `values_`.

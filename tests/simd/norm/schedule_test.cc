@@ -115,6 +115,19 @@ TEST(Schedule, ShiftedAndScaledAddsOfOneTypeMeetTheContract) {
   }
 }
 
+TEST(Schedule, WideInt8RowsAndGatedRowsInPlaceMeetTheContract) {
+  Seeded random(6);
+  for (int i = 0; i < 60; ++i) {
+    Problem problem = OfOneType(random, 3, 1, random.Pick<size_t>({64, 3584, 4096}));
+    problem.y_type = i % 2 == 0 ? FUSENORM_I8 : FUSENORM_F32;
+    if (i % 2 != 0) {
+      problem.gate = Noise(random, FUSENORM_F32, problem.x.values.size(), 0, 3);
+      problem.gate_position = FUSENORM_GATE_BEFORE;
+    }
+    ASSERT_EQ(Violation(problem, Solve(problem, RandomPlacement(random))), "");
+  }
+}
+
 TEST(Streaming, RowsTooLongForTheStackKeepTheirBits) {
   constexpr size_t kCols = 13'000;
   Seeded random(2);
