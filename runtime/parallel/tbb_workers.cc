@@ -10,6 +10,7 @@
 #include <atomic>
 #include <chrono>
 #include <list>
+#include <memory>
 #include <mutex>
 #include <thread>
 
@@ -94,25 +95,23 @@ class Arenas {
     if (workers == started_) return;
     Arena& arena = Unused(workers);
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(100);
-    std::atomic<size_t> arrived = 0;
-    const auto wait_for_all = [&] {
-      while (arrived < workers && std::chrono::steady_clock::now() < deadline)
+    // If this throws, its tasks may still run later, and the arena is not to be trusted again.
+    const auto arrived = std::make_shared<std::atomic<size_t>>(0);
+    const auto wait_for_all = [=] {
+      while (*arrived < workers && std::chrono::steady_clock::now() < deadline)
         std::this_thread::yield();
     };
-    try {
-      for (size_t i = 0; i < workers; ++i) {
-        arena.Enqueue([&] {
-          ++arrived;
-          wait_for_all();
-        });
-      }
-      wait_for_all();
-      started_ = workers;
-    } catch (const std::bad_alloc&) {
-      arena.Wait();  // The tasks use this frame.
-      throw;
+    arena.in_use = true;
+    for (size_t i = 0; i < workers; ++i) {
+      arena.Enqueue([=] {
+        ++*arrived;
+        wait_for_all();
+      });
     }
+    wait_for_all();
     arena.Wait();
+    arena.in_use = false;
+    started_ = workers;
   }
 
   std::mutex mutex_;
@@ -151,7 +150,7 @@ TbbWorkers::TbbWorkers(size_t wanted) {
   try {
     if (wanted != 0) arena_ = Arenas::Get().Take(wanted);
   } catch (const std::exception&) {
-    arena_ = nullptr;  // No memory: the pool does without.
+    arena_ = nullptr;  // No memory or no thread: the pool does without.
   }
 }
 

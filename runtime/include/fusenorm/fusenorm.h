@@ -69,12 +69,12 @@ typedef struct fusenorm_pool fusenorm_pool;
 /* A pool of up to `threads` threads: the caller, one of its own, and oneTBB's workers. 0 means all
  * that affinity, the CPU quota and tbb::global_control allow. Where the system refuses a thread,
  * the pool is smaller. A call from a thread that uses oneTBB itself runs in that thread's arena.
- * Not part of fusenorm::kernels. oneTBB leaves two cases that cannot be guarded:
- *
- * - It ends the process if a worker cannot start. So this call counts the threads that can, and
+ * Not part of fusenorm::kernels. With more than two threads, oneTBB leaves three cases unguarded:
+ * - It can end the process if a worker cannot start. So this call counts the threads that can, and
  *   then starts them; something else may take the last ones between those two steps.
  * - If a thread that has itself used oneTBB forks while workers are busy, its child can hang in
- *   exit(). Such a child should end by _exit() or exec. */
+ *   exit(). Such a child should end by _exit() or exec.
+ * - A pool's arena is kept for the next pool, or they would pile up, so tbb::finalize fails. */
 FUSENORM_API fusenorm_status fusenorm_pool_create(size_t threads, fusenorm_pool** pool);
 
 typedef void (*fusenorm_task)(void* context, size_t index);
