@@ -52,8 +52,8 @@ endforeach()
 
 set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
-# Someone's plug-in, which is nothing but the kernels.
-add_library(test_plugin MODULE runtime/api/plugin.c)
+# Someone's plug-in, which is nothing but the kernels. Not a MODULE, which Zig cannot link for macOS.
+add_library(test_plugin SHARED runtime/api/plugin.c)
 fusenorm_add_layers(test_plugin KERNEL)
 target_link_libraries(test_plugin PRIVATE fusenorm_base)
 set_target_properties(test_plugin PROPERTIES LINKER_LANGUAGE CXX)
