@@ -37,7 +37,7 @@ size_t Queries(const AttentionCall& call) {
 
 // Of one KV head.
 size_t Tiles(const AttentionCall& call) {
-  return (Queries(call) - 1) / ActiveAttentionKernels().tile_rows + 1;
+  return DivCeil(Queries(call), ActiveAttentionKernels().tile_rows);
 }
 
 size_t Nanos(const AttentionCall& call) {
@@ -63,12 +63,12 @@ void RunSequence(const AttentionCall& call, Pool* pool) {
   // Whole tiles, unless there are too few to go round.
   const size_t kv_heads = call.shape.kv_heads;
   const size_t queries = Queries(call);
-  const size_t unit = std::clamp<size_t>(kv_heads * queries / ThreadsFor(pool, Nanos(call)), 1,
+  const size_t nanos = Nanos(call);
+  const size_t unit = std::clamp<size_t>(kv_heads * queries / ThreadsFor(pool, nanos), 1,
                                          ActiveAttentionKernels().tile_rows);
-  ForEachRowPart(pool, kv_heads, DivCeil(queries, unit), Nanos(call),
-                 [&](size_t head, Range units) {
-                   Attend(call, head, {units.begin * unit, std::min(units.end * unit, queries)});
-                 });
+  ForEachRowPart(pool, kv_heads, DivCeil(queries, unit), nanos, [&](size_t head, Range units) {
+    Attend(call, head, {units.begin * unit, std::min(units.end * unit, queries)});
+  });
 }
 
 // Each shard takes whole KV heads of whole sequences through a slot of scratch of its own, so their
