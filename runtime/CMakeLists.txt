@@ -11,11 +11,15 @@ fusenorm_layer(norm_api KERNELS SOURCES
 set_source_files_properties(api/library_api.cc PROPERTIES
   COMPILE_DEFINITIONS FUSENORM_VERSION="${PROJECT_VERSION}")
 
+fusenorm_layer(product KERNELS SOURCES ops/packing.cc ops/product.cc api/product_api.cc)
+fusenorm_layer(attention KERNELS SOURCES
+  ops/attention.cc ops/attention_checks.cc api/attention_api.cc)
+
 if(NOT FUSENORM_KERNELS_ONLY)
   fusenorm_layer(tbb_pool SOURCES
     parallel/cpu_quota.cc parallel/own_pool.cc parallel/tbb_workers.cc parallel/thread.cc)
   target_link_libraries(fusenorm_tbb_pool PRIVATE TBB::tbb)
-  fusenorm_layer(executor_ops SOURCES ops/attention.cc ops/matmul.cc ops/pointwise.cc)
+  fusenorm_layer(executor_ops SOURCES ops/look_up.cc ops/pointwise.cc)
   add_subdirectory(executor)
   fusenorm_layer(model_api SOURCES api/model_api.cc api/model_init_api.cc api/tbb_pool_api.cc)
 endif()

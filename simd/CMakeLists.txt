@@ -8,10 +8,12 @@ fusenorm_kernel_family(NormKernels KERNELS TARGETS avx512 avx2 neon SOURCES
 fusenorm_kernel_family(ChannelKernels KERNELS TARGETS avx512 avx2 neon SOURCES channel/channels.cc)
 
 # The tile's loop loses 3% when it straddles more cache lines than it needs.
-fusenorm_kernel_family(MatmulKernels TARGETS avx512 avx2 neon SOURCES matmul/float.cc
-  OPTIONS -falign-loops=64)
-fusenorm_kernel_family(AttentionKernels TARGETS avx512 avx2 neon SOURCES attention/attention.cc
-  OPTIONS -falign-loops=64)
+fusenorm_kernel_family(MatmulKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
+  SOURCES matmul/float.cc matmul/multiply.cc matmul/pack.cc)
+fusenorm_kernel_family(Int8Kernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
+  SOURCES matmul/q8_0.cc)
+fusenorm_kernel_family(AttentionKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
+  SOURCES attention/attention.cc)
 fusenorm_kernel_family(PointwiseKernels TARGETS avx512 avx2 neon SOURCES pointwise/pointwise.cc)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)

@@ -25,17 +25,26 @@ function(fusenorm_test name)
   endforeach()
 endfunction()
 
-add_library(fusenorm_norm_reference OBJECT support/matrix.cc support/norm_problem.cc
-  support/random_problem.cc support/norm_reference.cc support/channel_problem.cc)
-target_link_libraries(fusenorm_norm_reference PUBLIC fusenorm_base)
-target_compile_options(fusenorm_norm_reference PRIVATE -O2)
+add_library(fusenorm_references OBJECT support/matrix.cc support/norm_problem.cc
+  support/random_problem.cc support/norm_reference.cc support/channel_problem.cc
+  support/guarded_rows.cc support/product_problem.cc support/attention_problem.cc)
+target_link_libraries(fusenorm_references PUBLIC fusenorm_base GTest::gtest)
+target_compile_options(fusenorm_references PRIVATE -O2)
 
-# norm_test is what the emulated targets run, so it holds nothing large and no threads.
+# These two are what the emulated targets run, so they hold nothing large and no threads.
 fusenorm_test(norm KERNELS EACH_TARGET SOURCES
   simd/norm/hard_rows_test.cc simd/norm/property_test.cc simd/vec/conversion_test.cc
   simd/norm/fusion_test.cc simd/norm/schedule_test.cc simd/channel/channel_norm_test.cc
   runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc)
-target_link_libraries(norm_test PRIVATE fusenorm_norm_reference)
+target_link_libraries(norm_test PRIVATE fusenorm_references)
+fusenorm_test(steps KERNELS EACH_TARGET SOURCES
+  simd/matmul/product_test.cc simd/attention/attention_test.cc runtime/ops/bad_steps_test.cc)
+target_link_libraries(steps_test PRIVATE fusenorm_references)
+
+add_executable(norms_alone packaging/kernels.c)
+target_link_libraries(norms_alone PRIVATE fusenorm_kernels)
+add_test(NAME norms_alone COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM}
+  -DPROGRAM=$<TARGET_FILE:norms_alone> -P ${CMAKE_CURRENT_SOURCE_DIR}/packaging/norms_alone.cmake)
 if(FUSENORM_KERNELS_ONLY)
   return()
 endif()
@@ -47,7 +56,7 @@ fusenorm_test(guest EACH_TARGET SOURCES runtime/api/guest_test.cc)
 add_executable(error_table simd/norm/error_table.cc)
 target_link_libraries(error_table PRIVATE fusenorm_kernels)
 foreach(program large_input_test pool_test sharding_test guest_test error_table)
-  target_link_libraries(${program} PRIVATE fusenorm_norm_reference)
+  target_link_libraries(${program} PRIVATE fusenorm_references)
 endforeach()
 
 set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

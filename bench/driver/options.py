@@ -9,12 +9,12 @@ from . import BUILD
 from .machine import CORES
 
 PEERS = ("onednn", "aten", "onnxruntime", "ggml")
-ENGINES = ("fusenorm", "transformers", "llama.cpp")
+ENGINES = ("fusenorm", "transformers", "llama.cpp", "onnxruntime")
 HOSTS = ("numpy", "smollm2", "minilm", "onnxruntime", "ggml", "mpi")
 _SUITES = {
     "norms": "Times the norms beside memcpy, plain loops and other libraries. "
     "--models and --hosts choose the other suites, each with its own --help.",
-    "models": "Times published models on fusenorm, transformers and llama.cpp.",
+    "models": "Times whole models on fusenorm, transformers, llama.cpp and ONNX Runtime.",
     "hosts": "Times each host's norms, and its whole model, before and after fusenorm.",
 }
 
@@ -111,7 +111,7 @@ def needs(options: Namespace) -> list[str]:
     if options.suite == "hosts":
         return [f"host:{host}" for host in options.hosts]
     if options.suite == "models":
-        return ["models", *({"llama.cpp"} & set(options.engines))]
+        return ["models", *sorted({"llama.cpp", "onnxruntime"} & set(options.engines))]
     return (
         ["chart"] if options.report else ["chart", "norms", *(f"peer:{p}" for p in options.peers)]
     )

@@ -1,1 +1,1 @@
-"""Times whole models on fusenorm, transformers and llama.cpp, side by side."""
+"""Times whole models on fusenorm and on other engines, side by side."""

@@ -1,12 +1,17 @@
-// Times fusenorm on request. Usage: model_worker MODEL_DIR THREADS IDS.npy OUT.npy
+// Times fusenorm on request. Usage: model_worker WEIGHTS MODEL_DIR THREADS IDS.npy OUT.npy
+// WEIGHTS is q8_0, or the stored type.
+
+#include <unistd.h>
 
 #include <chrono>
 #include <cstdio>
+#include <fstream>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "fusenorm/model.hpp"
+#include "fusenorm/product.h"
 #include "runtime/hosts/cli/npy.h"
 
 namespace fusenorm {
@@ -51,9 +56,22 @@ double NormShare(const Session& session) {
   return total > 0 ? norms / total : 0;
 }
 
+size_t ResidentBytes() {
+  size_t pages = 0, resident = 0;
+  std::ifstream("/proc/self/statm") >> pages >> resident;
+  return resident * static_cast<size_t>(sysconf(_SC_PAGESIZE));
+}
+
 void Serve(char** argv) {
   const ThreadPool pool(std::stoul(argv[2]));
-  const Model model = Model::Load(argv[1], pool);
+  fusenorm_model_options loading = fusenorm_model_options_init();
+  if (std::string_view(argv[0]) == "q8_0") loading.weights = argv[0];
+  const size_t before = ResidentBytes();
+  const Model model = Model::Load(argv[1], pool, loading);
+  const size_t loaded = ResidentBytes() - before;
+  const char* kernel = nullptr;
+  Check(
+      fusenorm_product_kernel(loading.weights != nullptr ? FUSENORM_Q8_0 : FUSENORM_F32, &kernel));
   const bool causal = model.info().causal != 0;
   const std::vector<int64_t> wide_ids = cli::ReadNpy<int64_t>(argv[3]).values;
   const std::vector<int32_t> ids(wide_ids.begin(), wide_ids.end());
@@ -73,10 +91,10 @@ void Serve(char** argv) {
     const double seconds = TimedSeconds(*session, request, ids, causal, output);
     cli::WriteNpy(argv[4], std::vector{output.size()}, output);
     std::printf(R"({"seconds": %g, "norm_share": %g, "arena": %zu, "cache": %zu, )"
-                R"("version": "%s, %s"})"
+                R"("loaded": %zu, "version": "%s, %s"})"
                 "\n",
                 seconds, NormShare(*session), session->info().arena_bytes,
-                session->info().cache_bytes, fusenorm_version(), std::string(TargetName()).c_str());
+                session->info().cache_bytes, loaded, fusenorm_version(), kernel);
     std::fflush(stdout);
   }
 }
@@ -86,8 +104,8 @@ void Serve(char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 5) throw std::runtime_error("expected MODEL_DIR THREADS IDS.npy OUT.npy");
-    fusenorm::Serve(argv);
+    if (argc != 6) throw std::runtime_error("expected WEIGHTS MODEL_DIR THREADS IDS.npy OUT.npy");
+    fusenorm::Serve(argv + 1);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "model_worker: %s\n", error.what());

@@ -1,4 +1,4 @@
-"""A worker for transformers or llama.cpp. Usage: peer.py ENGINE VARIANT MODEL THREADS IDS OUT"""
+"""A worker for another engine. Usage: peer.py ENGINE VARIANT MODEL THREADS IDS OUT"""
 
 import json
 import sys
@@ -51,7 +51,8 @@ class LlamaCpp:
         self.api: Any = llama_cpp
         self.llama = llama_cpp.Llama(
             path,
-            n_ctx=512,
+            n_ctx=2048,
+            n_batch=2048,
             n_threads=threads,
             n_threads_batch=threads,
             flash_attn=variant == "flash",
@@ -72,10 +73,32 @@ class LlamaCpp:
         return np.ctypeslib.as_array(logits, (self.llama.n_vocab(),))
 
 
+class OnnxRuntime:
+    """An encoder, with every optimization. The variant is in the file."""
+
+    def __init__(self, _: str, path: str, threads: int) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        # Its threads spin within a run as usual, but not on into another engine's turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        self.session = onnxruntime.InferenceSession(path, options)
+        self.version = onnxruntime.__version__
+
+    def reset(self) -> None:
+        """It keeps nothing."""
+
+    def feed(self, ids: Ids) -> Output:
+        ones = np.ones_like(ids)
+        inputs = {"input_ids": ids, "attention_mask": ones, "token_type_ids": 0 * ones}
+        return np.asarray(self.session.run(None, inputs)[0])
+
+
 def main() -> None:
     name, variant, model, threads, ids_path, output_path = sys.argv[1:]
-    kind = Transformers if name == "transformers" else LlamaCpp
-    engine = kind(variant, model, int(threads))
+    kinds: Any = {"transformers": Transformers, "llama.cpp": LlamaCpp, "onnxruntime": OnnxRuntime}
+    engine = kinds[name](variant, model, int(threads))
     ids = np.load(ids_path)
     for line in sys.stdin:
         sequences, prompt, steps, _ = map(int, line.split())

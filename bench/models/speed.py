@@ -12,52 +12,75 @@ from bench.driver.turns import Worker, rotation
 
 from . import workers
 from .cases import DECODE, Model, Work
+from .workers import EIGHT_BITS, FLOAT, FOUR_BITS, Variant
+
+# Of the largest output. The peers may round activations to 16 bits; fusenorm does not.
+TOLERANCES = {FLOAT: 0.1, EIGHT_BITS: 0.5, FOUR_BITS: 0.9}
 
 
-def warm_up(worker: Worker, model: Model, work: Work) -> Row:
-    """Also checks the answer. The peers may round activations to 16 bits; fusenorm does not."""
+def warm_up(worker: Worker, variant: Variant, model: Model, work: Work) -> Row:
+    """Also checks the answer."""
     expected = workers.reference(model, work)
     version = worker.ask(work.request())["version"]
     error = float(np.abs(np.load(workers.OUTPUT) - expected).max() / np.abs(expected).max())
-    if not error <= (1e-4 if worker.name.startswith("fusenorm") else 0.1):
+    ours = {FLOAT: 1e-4, EIGHT_BITS: 0.1}
+    if not error <= (ours if variant.engine == "fusenorm" else TOLERANCES)[variant.precision]:
         raise ValueError(f"{worker.name} is wrong by {error:.1e} on {model.name}")
     return {"Error": f"{error:.0e}", "Version": version}
+
+
+def comparison_rows(case: str, best: dict[tuple[str, str], float]) -> Iterator[Row]:
+    """From each precision's and engine's rate. fusenorm meets 4-bit peers with its 8 bits."""
+    for precision in (FLOAT, EIGHT_BITS, FOUR_BITS):
+        rates = {engine: rate for (kind, engine), rate in best.items() if kind == precision}
+        row = {"Tokens/s": case, "Weights": precision}
+        row |= {engine: f"{rate:,.1f}" for engine, rate in rates.items()}
+        if ours := best.get((FLOAT if precision == FLOAT else EIGHT_BITS, "fusenorm")):
+            if peers := [rate for engine, rate in rates.items() if engine != "fusenorm"]:
+                row["Over the fastest"] = ratio(ours / max(peers))
+            if precision == EIGHT_BITS:
+                row["Over our float"] = ratio(ours / best[FLOAT, "fusenorm"])
+        if rates:
+            yield row
 
 
 def speed_rows(model: Model, work: Work, options: Namespace) -> Iterator[Row]:
     case = f"{model.name}/{work.name}"
     with ExitStack() as stack:
-        engines = {
-            stack.enter_context(workers.start(engine, variant, model, options.threads)): engine
+        variants = {
+            stack.enter_context(workers.start(variant, model, options.threads)): variant
             for engine in options.engines
             for variant in workers.variants(engine, model, work)
         }
         reader = work == DECODE and stack.enter_context(workers.start_bandwidth(options.threads))
-        checks = {worker: warm_up(worker, model, work) for worker in engines}
-        rates: dict[Worker, list[float]] = {worker: [] for worker in (reader, *engines) if worker}
+        checks = {worker: warm_up(worker, each, model, work) for worker, each in variants.items()}
+        rates: dict[Worker, list[float]] = {worker: [] for worker in (reader, *variants) if worker}
         for _, worker in rotation(list(rates), range(options.rounds)):
             answer = worker.ask(work.request())
             rates[worker].append(answer.get("bytes_per_second") or work.tokens / answer["seconds"])
-        share = {}
-        for worker in (worker for worker in engines if engines[worker] == "fusenorm"):
+        ours = [worker for worker, variant in variants.items() if variant.engine == "fusenorm"]
+        for worker in ours:
             worker.ask(work.request(profile=True))  # A new session, whose pages are not resident.
-            share["Norms' share"] = f"{worker.ask(work.request(profile=True))['norm_share']:.2%}"
+            share = worker.ask(work.request(profile=True))["norm_share"]
+            checks[worker]["Norms' share"] = f"{share:.2%}"
 
-    best: dict[str, float] = {}
-    for worker, engine in engines.items():
-        best[engine] = max(best.get(engine, 0), median(rates[worker]))
-    row = {"Tokens/s": case} | {engine: f"{rate:,.1f}" for engine, rate in best.items()}
-    if ours := best.get("fusenorm"):
-        row |= {f"Over {peer}": ratio(ours / best[peer]) for peer in best if peer != "fusenorm"}
-    yield row | share
-    if reader:
-        limit = median(rates[reader]) / model.weight_bytes
+    best: dict[tuple[str, str], float] = {}
+    for worker, variant in variants.items():
+        key = variant.precision, variant.engine
+        best[key] = max(best.get(key, 0), median(rates[worker]))
+    yield from comparison_rows(case, best)
+    for worker in ours if reader else ():
+        assert reader
+        size = model.weight_bytes(variants[worker].weights)
+        limit = median(rates[reader]) / size
         yield {
             "Share of the limit": case,
+            "Weights": variants[worker].weights,
             "Read GB/s": f"{median(rates[reader]) / 1e9:.1f}",
-            "Weights MB": f"{model.weight_bytes / 1e6:.1f}",
+            "Weights MB": f"{size / 1e6:.1f}",
             "Limit, tokens/s": f"{limit:.1f}",
-        } | {engine: f"{rate / limit:.0%}" for engine, rate in best.items()}
+            "fusenorm": f"{median(rates[worker]) / limit:.0%}",
+        }
     for worker, check in checks.items():
         each = rates[worker]
         rate = f"{median(each):,.1f} ({min(each):,.1f} to {max(each):,.1f})"

@@ -17,21 +17,23 @@ from .speed import speed_rows
 
 def memory_rows(model: Model, threads: int) -> Iterator[Row]:
     """Each length of prompt has a new process."""
-    peaks: dict[int, int] = {}
-    for work in model.memory_works:
-        with workers.start("fusenorm", model.dtype, model, threads) as worker:
-            answer = worker.ask(work.request())
-            status = Path(f"/proc/{worker.process.pid}/status").read_text()
-        peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
-        weights, cache, arena = model.weight_bytes, answer["cache"], answer["arena"]
-        sizes = {"Peak MB": peak, "Weights": weights, "KV cache": cache, "Arena": arena}
-        row = {"Memory": model.name, "Tokens": str(work.tokens)}
-        row |= {name: f"{size / 1e6:.1f}" for name, size in sizes.items()}
-        row["(Peak - cache - arena) / weights"] = f"{(peak - cache - arena) / weights:.3f}x"
-        if last := max(peaks, default=0):
-            row["kB per added token"] = f"{(peak - peaks[last]) / (work.tokens - last) / 1e3:.1f}"
-        peaks[work.tokens] = peak
-        yield row
+    for variant in workers.variants("fusenorm", model, model.works[0]):
+        peaks: dict[int, int] = {}
+        for work in model.memory_works:
+            with workers.start(variant, model, threads) as worker:
+                answer = worker.ask(work.request())
+                status = Path(f"/proc/{worker.process.pid}/status").read_text()
+            peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
+            weights = model.weight_bytes(variant.weights)
+            sizes = {"Weights MB": weights, "KV cache": answer["cache"], "Arena": answer["arena"]}
+            row = {"Memory": model.name, "Weights": variant.weights, "Tokens": str(work.tokens)}
+            row |= {name: f"{size / 1e6:.1f}" for name, size in (sizes | {"Peak": peak}).items()}
+            row["Added by loading / weights"] = f"{answer['loaded'] / weights:.3f}x"
+            if last := max(peaks, default=0):
+                added = (peak - peaks[last]) / (work.tokens - last)
+                row["kB per added token"] = f"{added / 1e3:.1f}"
+            peaks[work.tokens] = peak
+            yield row
 
 
 def run(options: Namespace) -> None:

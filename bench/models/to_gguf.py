@@ -1,4 +1,4 @@
-"""Writes Llama or GPT-2 weights as GGUF, in their stored type and with no tokenizer."""
+"""Writes Llama or GPT-2 weights as GGUF, with no tokenizer, and has llama.cpp quantize that."""
 
 import json
 from pathlib import Path
@@ -18,7 +18,7 @@ def describe_llama(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_head_count(config["num_attention_heads"])
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_freq_base(config.get("rope_parameters", config)["rope_theta"])
 
 
 def describe_gpt2(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -66,4 +66,18 @@ def convert(folder: Path, path: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
+    partial.rename(path)
+
+
+def quantize(source: Path, kind: str, path: Path) -> None:
+    """As llama-quantize does, to a type such as Q4_K_M."""
+    import llama_cpp
+
+    api: Any = llama_cpp
+    options = api.llama_model_quantize_default_params()
+    options.ftype = getattr(api, f"LLAMA_FTYPE_MOSTLY_{kind}")
+    api._logger.set_verbose(False)
+    partial = path.with_suffix(".partial")
+    if api.llama_model_quantize(bytes(source), bytes(partial), options):
+        raise RuntimeError(f"llama.cpp could not quantize {source} to {kind}")
     partial.rename(path)

@@ -2,130 +2,157 @@
 
 #include <algorithm>
 
+#include "runtime/ops/attention_checks.h"
+#include "runtime/ops/operands.h"
 #include "runtime/parallel/shard.h"
 
 namespace fusenorm {
 namespace {
 
-using simd::ActiveAttentionKernels;
 using simd::AttentionCall;
 
-size_t HeadFloats(const simd::AttentionShape& shape, size_t context) {
-  return ActiveAttentionKernels().head_floats(shape.head_dim, context);
+// More queries than this make enough shards by themselves.
+constexpr size_t kMostQueriesToSplitKeys = 8;
+
+size_t ScratchBytes(const AttentionCall& call) {
+  if (call.queries > kMostQueriesToSplitKeys) return 0;
+  return call.queries * call.heads * DivCeil(call.keys, simd::kKeyBlock) * call.state_floats() *
+         sizeof(float);
 }
 
-// The sequence of `length` tokens that starts at `row`.
-AttentionCall SequenceAt(const AttentionArgs& args, size_t row, size_t length) {
-  return {.shape = args.shape,
-          .position = args.position,
-          .tokens = length,
-          .q = args.q.Row(row),
-          .q_stride = args.q.stride / sizeof(float),
-          .k = args.k.Row(row),
-          .k_stride = args.k.stride / sizeof(float),
-          .v = args.v.Row(row),
-          .v_stride = args.v.stride / sizeof(float),
-          .y = args.y.Row(row),
-          .y_stride = args.y.stride / sizeof(float),
-          .cache = reinterpret_cast<float*>(args.keys_and_values),
-          .head_floats = 0};
+size_t EstimatedNanos(const AttentionCall& call) {
+  const size_t keys = call.SeenBy(call.queries - 1).size() + 1;
+  // Bringing a key costs about as much as using it for this many queries.
+  constexpr size_t kCostOfKey = 8;
+  return DivCeil(call.kv_heads * call.head_dim * keys, 32) * (call.queries_of_head() + kCostOfKey);
 }
 
-size_t Queries(const AttentionCall& call) {
-  return call.tokens * (call.shape.heads / call.shape.kv_heads);
-}
-
-// Of one KV head.
-size_t Tiles(const AttentionCall& call) {
-  return DivCeil(Queries(call), ActiveAttentionKernels().tile_rows);
-}
-
-size_t Nanos(const AttentionCall& call) {
-  const size_t end = call.position + call.tokens;
-  const size_t keys = call.shape.window == 0 ? end : std::min(end, call.shape.window);
-  return call.shape.kv_heads * Tiles(call) * (keys + 1) * call.shape.head_dim / 2;
-}
-
-void Attend(const AttentionCall& call, size_t kv_head, Range queries) {
-  const simd::AttentionKernels& kernels = ActiveAttentionKernels();
-  for (size_t first = queries.begin; first < queries.end; first += kernels.tile_rows) {
-    kernels.attend(call, kv_head, first, std::min(kernels.tile_rows, queries.end - first));
-  }
-}
-
-// All threads store the sequence's keys, and then share its queries.
-void RunSequence(const AttentionCall& call, Pool* pool) {
-  const auto store = ActiveAttentionKernels().store;
-  const size_t stores = call.shape.kv_heads * call.tokens;
-  ForEachRange(pool, stores, /*nanos=*/stores * call.shape.head_dim, [&](Range range) {
-    for (size_t i = range.begin; i < range.end; ++i) store(call, i / call.tokens, i % call.tokens);
-  });
-  // Whole tiles, unless there are too few to go round.
-  const size_t kv_heads = call.shape.kv_heads;
-  const size_t queries = Queries(call);
-  const size_t nanos = Nanos(call);
-  const size_t unit = std::clamp<size_t>(kv_heads * queries / ThreadsFor(pool, nanos), 1,
-                                         ActiveAttentionKernels().tile_rows);
-  ForEachRowPart(pool, kv_heads, DivCeil(queries, unit), nanos, [&](size_t head, Range units) {
-    Attend(call, head, {units.begin * unit, std::min(units.end * unit, queries)});
-  });
-}
-
-// Each shard takes whole KV heads of whole sequences through a slot of scratch of its own, so their
-// keys never leave its core. Does nothing, and says so, if sharing each sequence is better.
-bool TryByHeads(const AttentionArgs& args, Pool* pool) {
-  const simd::AttentionShape& shape = args.shape;
-  constexpr size_t kMinShardsPerThread = 4;
-  const simd::AttentionKernels& kernels = ActiveAttentionKernels();
-  const size_t longest = *std::max_element(args.lengths.begin(), args.lengths.end());
-  const size_t slot_floats = HeadFloats(shape, longest);
-  const size_t units = args.lengths.size() * shape.kv_heads;
-  const size_t slots = KeysAndValuesBytes(shape, args.context) / sizeof(float) / slot_floats;
-  const size_t most_shards = std::min(units, slots);
-  size_t nanos = 0;
-  for (const size_t length : args.lengths) nanos += Nanos(SequenceAt(args, 0, length));
-  const size_t threads = ThreadsFor(pool, nanos);
-  const size_t by_sequence = ThreadsFor(pool, nanos / args.lengths.size());
-  if (threads > 1 && most_shards < kMinShardsPerThread * threads &&
-      by_sequence >= std::min(threads, most_shards)) {
-    return false;
+// How a call is shared among `shards`: by queries, or by key blocks, which a second stage merges.
+class Sharing {
+ public:
+  Sharing(const AttentionCall& call, size_t shards)
+      : call_(call), shards_(shards), key_blocks_(call.KeyBlocksOf({0, call.queries})) {
+    const size_t queries = call.queries_of_head();
+    const size_t most = kernels_.most_queries(call.head_dim);
+    const bool even = call.kv_heads * DivCeil(queries, most) % shards == 0;
+    const size_t needed = ScratchBytes(call);
+    splits_keys_ = !even && key_blocks_.size() > 1 && needed != 0 && call.scratch_bytes >= needed;
+    // Whole tiles, unless there are too few to go round.
+    const size_t pieces = std::max(DivCeil(queries, most), (shards - 1) / call.kv_heads + 1);
+    piece_ = DivCeil(queries, std::min(pieces, queries));
+    if (piece_ > kernels_.tile_rows) piece_ = RoundUp(piece_, kernels_.tile_rows);
   }
 
-  const size_t shards = ShardCount(pool, most_shards, nanos);
-  ForEachShard(pool, shards, nanos, [&](size_t shard) {
-    const Range range = ShardOf(units, shard, shards);
-    size_t sequence = 0;
-    size_t row = 0;
-    for (size_t unit = range.begin; unit < range.end; ++unit) {
-      while (sequence < unit / shape.kv_heads) row += args.lengths[sequence++];
-      AttentionCall head = SequenceAt(args, row, args.lengths[sequence]);
-      head.cache += shard * slot_floats;
-      const size_t kv_head = unit % shape.kv_heads;
-      for (size_t token = 0; token < head.tokens; ++token) kernels.store(head, kv_head, token);
-      Attend(head, kv_head, {0, Queries(head)});
+  bool splits_keys() const { return splits_keys_; }
+
+  void Run(size_t shard) const {
+    if (splits_keys_) {
+      const size_t count = key_blocks_.size();
+      ForEachRowOf(
+          ShardOf(call_.kv_heads * count, shard, shards_), count, [&](size_t head, Range part) {
+            kernels_.attend_in_part(call_, head,
+                                    {key_blocks_.begin + part.begin, key_blocks_.begin + part.end});
+          });
+      return;
     }
-  });
-  return true;
+    // Later queries of a causal call see more keys, so the shards take turns.
+    const size_t queries = call_.queries_of_head();
+    const size_t pieces = DivCeil(queries, piece_);
+    const size_t total = call_.kv_heads * pieces;
+    for (size_t i = shard; i < total; i += std::min(shards_, total)) {
+      const size_t first = i % pieces * piece_;
+      kernels_.attend(call_, i / pieces, {first, std::min(first + piece_, queries)});
+    }
+  }
+
+  void Merge(size_t shard, size_t shards) const {
+    const size_t queries = call_.queries_of_head();
+    ForEachRowOf(ShardOf(call_.kv_heads * queries, shard, shards), queries,
+                 [&](size_t head, Range part) { kernels_.merge(call_, head, part); });
+  }
+
+ private:
+  const simd::AttentionKernels& kernels_ = simd::ActiveAttentionKernels();
+  const AttentionCall& call_;
+  size_t shards_;
+  Range key_blocks_;
+  bool splits_keys_;
+  size_t piece_;  // Queries that are taken together.
+};
+
+void Run(const AttentionCall& call, Pool* pool) {
+  const size_t nanos = EstimatedNanos(call);
+  // Few queries make shards that are all alike, and whose streams are better long.
+  const size_t shards = call.queries <= kMostQueriesToSplitKeys ? ThreadsFor(pool, nanos)
+                                                                : ShardCount(pool, SIZE_MAX, nanos);
+  const Sharing sharing(call, shards);
+  ForEachShard(pool, shards, nanos, [&](size_t shard) { sharing.Run(shard); });
+  if (!sharing.splits_keys()) return;
+  const size_t merge_nanos = ScratchBytes(call) / 16;
+  const size_t mergers = ShardCount(pool, call.queries * call.heads, merge_nanos);
+  ForEachShard(pool, mergers, merge_nanos, [&](size_t shard) { sharing.Merge(shard, mergers); });
+}
+
+// The call for `length` tokens from `first` on.
+AttentionCall SequenceOf(AttentionCall call, size_t first, size_t length) {
+  call.queries = call.keys = length;
+  for (fusenorm_heads* heads : {&call.q, &call.k, &call.v}) {
+    heads->data = static_cast<const std::byte*>(heads->data) + first * heads->stride;
+  }
+  call.y.data = static_cast<std::byte*>(call.y.data) + first * call.y.stride;
+  return call;
 }
 
 }  // namespace
 
-size_t KeysAndValuesBytes(const simd::AttentionShape& shape, size_t context) {
-  // An encoder has room for this many threads to take a head of a short sequence each.
-  constexpr size_t kSlots = 64;
-  const size_t least = shape.causal ? 0 : kSlots * HeadFloats(shape, 1);
-  return std::max(shape.kv_heads * HeadFloats(shape, context), least) * sizeof(float);
+size_t AttentionScratchBytes(const fusenorm_attention_args& args) {
+  return ScratchBytes(ResolveAttentionShape(args));
 }
 
-void RunAttention(const AttentionArgs& args, Pool* pool) {
-  if (!args.shape.causal && TryByHeads(args, pool)) return;
-  size_t row = 0;
-  for (const size_t length : args.lengths) {
-    AttentionCall sequence = SequenceAt(args, row, length);
-    sequence.head_floats = HeadFloats(args.shape, args.shape.causal ? args.context : length);
-    RunSequence(sequence, pool);
-    row += length;
-  }
+void RunAttention(const fusenorm_attention_args& args, Pool* pool) {
+  const AttentionCall call = ResolveAttention(args);
+  if (call.queries != 0) Run(call, pool);
+}
+
+void RunAttentionShard(const fusenorm_attention_args& args, size_t index, size_t count) {
+  CheckShard(index, count);
+  const AttentionCall call = ResolveAttention(args);
+  const DefaultFloatMode mode;
+  if (call.queries != 0) Sharing(call, count).Run(index);
+}
+
+void FinishAttentionShard(const fusenorm_attention_args& args, size_t index, size_t count) {
+  CheckShard(index, count);
+  const AttentionCall call = ResolveAttention(args);
+  if (call.queries == 0) return;
+  const DefaultFloatMode mode;
+  const Sharing sharing(call, count);
+  if (sharing.splits_keys()) sharing.Merge(index, count);
+}
+
+void RunAttentionOfEach(const fusenorm_attention_args& args, std::span<const size_t> lengths,
+                        Pool* pool) {
+  const AttentionCall all = ResolveAttention(args);
+  if (lengths.size() == 1) return Run(all, pool);
+  size_t nanos = 0;
+  for (const size_t length : lengths) nanos += EstimatedNanos(SequenceOf(all, 0, length));
+  // Shards take near-equal shares of each KV head's tokens, in the order of the sequences.
+  const simd::AttentionKernels& kernels = simd::ActiveAttentionKernels();
+  const size_t group = all.group();
+  ForEachRange(pool, all.queries * all.kv_heads, nanos, [&](Range share) {
+    size_t first = 0;
+    for (const size_t length : lengths) {
+      const size_t start = first * all.kv_heads, end = start + length * all.kv_heads;
+      if (start < share.end && share.begin < end) {
+        const AttentionCall call = SequenceOf(all, first, length);
+        const Range part{std::max(share.begin, start) - start, std::min(share.end, end) - start};
+        ForEachRowOf(part, length, [&](size_t head, Range tokens) {
+          kernels.attend(call, head, {tokens.begin * group, tokens.end * group});
+        });
+      }
+      first += length;
+    }
+  });
 }
 
 }  // namespace fusenorm

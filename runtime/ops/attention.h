@@ -1,29 +1,27 @@
-// Self-attention over float32 rows, sharded. The caller has checked the arguments.
+// Attention: validate, shard, call the kernel. Each throws Failure, before it writes anything, if
+// an argument is wrong. The public attention.h has the contracts.
 
 #ifndef FUSENORM_RUNTIME_OPS_ATTENTION_H_
 #define FUSENORM_RUNTIME_OPS_ATTENTION_H_
 
+#include <cstddef>
 #include <span>
 
-#include "runtime/ops/tensor.h"
+#include "fusenorm/attention.h"
 #include "runtime/parallel/pool.h"
-#include "simd/attention/attention.h"
 
 namespace fusenorm {
 
-struct AttentionArgs {
-  simd::AttentionShape shape;
-  Tensor q, k, v, y;
-  std::span<const size_t> lengths;  // Of the sequences, which lie end to end. One, if causal.
-  size_t position;                  // Of each sequence's first token here.
-  size_t context;                   // The most tokens in a sequence.
-  // KeysAndValuesBytes of memory. If causal, it is the KV cache, and is kept between calls.
-  std::byte* keys_and_values;
-};
+size_t AttentionScratchBytes(const fusenorm_attention_args& args);
 
-size_t KeysAndValuesBytes(const simd::AttentionShape& shape, size_t context);
+void RunAttention(const fusenorm_attention_args& args, Pool* pool);
+void RunAttentionShard(const fusenorm_attention_args& args, size_t index, size_t count);
+void FinishAttentionShard(const fusenorm_attention_args& args, size_t index, size_t count);
 
-void RunAttention(const AttentionArgs& args, Pool* pool);
+// Self-attention within each of several sequences, whose tokens `args` has end to end, with no
+// mask.
+void RunAttentionOfEach(const fusenorm_attention_args& args, std::span<const size_t> lengths,
+                        Pool* pool);
 
 }  // namespace fusenorm
 

@@ -73,10 +73,7 @@ void RunNorm(const fusenorm_args& args, Pool* pool) {
 }
 
 void RunNormShard(const fusenorm_args& args, size_t index, size_t count) {
-  if (index >= count) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "the shard's index is %zu: it must be below count, %zu", index,
-         count);
-  }
+  CheckShard(index, count);
   NormCall call{args};
   const DefaultFloatMode mode;
   if (!ResolveNormCall(call)) return;

@@ -28,6 +28,20 @@ void FailOnType(const char* name, fusenorm_type type) {
        type);
 }
 
+const TypeInfo& FloatOrQ8Info(const char* name, fusenorm_type type, const char* cols_name,
+                              size_t cols) {
+  if (!IsFloat(type) && type != FUSENORM_Q8_0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s.type is %d: it must be FUSENORM_F32, _F16, _BF16 or _Q8_0",
+         name, type);
+  }
+  const TypeInfo& info = InfoOf(type);
+  if (cols % info.values != 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s is %zu: %s.type %s needs a multiple of its block of %zu",
+         cols_name, cols, name, info.name, info.values);
+  }
+  return info;
+}
+
 void FailOnEps(float eps) {
   Fail(FUSENORM_INVALID_ARGUMENT, "eps is %g: it must be finite and not negative", eps);
 }

@@ -30,6 +30,20 @@ inline const TypeInfo& FloatInfo(const char* name, fusenorm_type type) {
   return InfoOf(type);
 }
 
+// For rows of `cols` that may also be Q8_0.
+const TypeInfo& FloatOrQ8Info(const char* name, fusenorm_type type, const char* cols_name,
+                              size_t cols);
+
+inline void RequireData(const char* name, const void* data) {
+  if (data == nullptr) Fail(FUSENORM_INVALID_ARGUMENT, "%s.data is null", name);
+}
+
+inline void CheckShard(size_t index, size_t count) {
+  if (index < count) return;
+  Fail(FUSENORM_INVALID_ARGUMENT, "the shard's index is %zu: it must be below count, %zu", index,
+       count);
+}
+
 [[noreturn]] void FailOnEps(float eps);
 
 inline void CheckEps(float eps) {

@@ -8,17 +8,9 @@
 
 #include "runtime/parallel/float_mode.h"
 #include "runtime/parallel/pool.h"
+#include "simd/base/rounding.h"
 
 namespace fusenorm {
-
-constexpr size_t DivCeil(size_t a, size_t b) { return (a + b - 1) / b; }
-
-struct Range {
-  size_t begin;
-  size_t end;
-
-  size_t size() const { return end - begin; }
-};
 
 // Share `index` of `count` near-equal, consecutive shares of [0, units).
 inline Range ShardOf(size_t units, size_t index, size_t count) {
@@ -70,6 +62,7 @@ void ForEachRange(Pool* pool, size_t units, size_t nanos, Body body) {
 // Calls body(row, range) for each row that a range of [0, rows * units) meets, with its part of it.
 template <class Body>
 void ForEachRowOf(Range range, size_t units, const Body& body) {
+  if (range.size() == 0) return;
   for (size_t row = range.begin / units; row * units < range.end; ++row) {
     const size_t start = row * units;
     body(row, Range{std::max(range.begin, start) - start, std::min(range.end - start, units)});

@@ -1,204 +1,171 @@
-// Attention by key blocks with a running softmax, so that only one key block's scores ever exist.
-//
-// Key blocks start at fixed positions, and a key that a query does not see adds an exact zero. That
-// is why a sequence gives the same bits however it is cut into steps and tiles.
+// Merges key blocks into each query's result: as they are computed, or from the scratch.
 
 #include "simd/attention/attention.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
-#include "simd/vec/activation-inl.h"
-#include "simd/vec/partial-inl.h"
-#include "simd/vec/tile-inl.h"
+#include "simd/attention/key_block-inl.h"
 
 FUSENORM_BEGIN_TARGET
 namespace {
 
-// A key block holds its keys as panels of [head_dim, kPanelCols], then its values as panels of
-// [kKeyBlock, kPanelCols]. Both products are then the matrix product's tile.
-constexpr size_t kKeyBlock = 128;
-constexpr size_t kFetchAheadBytes = 2048;
+constexpr size_t kResultFloats = kMostQueries * 128;
+// A wider head is taken in ranges of columns, each of which computes the scores again.
+constexpr size_t kMostCols = kResultFloats / kTileRows / kChunk * kChunk;
 
-size_t KeyBlockFloats(size_t head_dim) {
-  return kKeyBlock * (head_dim + hwy::RoundUpTo(head_dim, kPanelCols));
+size_t MostQueries(size_t head_dim) {
+  const size_t fit = kResultFloats / RoundUp(std::min(head_dim, kMostCols), kChunk);
+  return std::min(kMostQueries, fit / kTileRows * kTileRows);
 }
 
-size_t HeadFloats(size_t head_dim, size_t context) {
-  return hwy::RoundUpTo(context, kKeyBlock) / kKeyBlock * KeyBlockFloats(head_dim);
-}
-
-float* KeyBlockOf(const AttentionCall& call, size_t kv_head, size_t position) {
-  return call.cache + kv_head * call.head_floats +
-         position / kKeyBlock * KeyBlockFloats(call.shape.head_dim);
-}
-
-// A head is a short piece of a long row, often last written by another core, and the hardware does
-// not see the next one coming. Fetches the same head `rows` further on.
-HWY_INLINE void FetchHead(const float* head, size_t dim, size_t rows, size_t stride) {
-  constexpr size_t kLineFloats = 16;
-  for (size_t i = 0; i < dim; i += kLineFloats) {
-    Prefetch(reinterpret_cast<uintptr_t>(head) + (rows * stride + i) * sizeof(float));
+// Some columns of some queries' results, over the key blocks so far.
+class Results {
+ public:
+  HWY_INLINE Results(Range queries, Range cols)
+      : queries_(queries), cols_(cols), stride_(RoundUp(cols.size(), kChunk)) {
+    std::fill_n(sums_, queries.size() * stride_, 0.0f);
   }
-}
 
-void Store(const AttentionCall& call, size_t kv_head, size_t token) {
-  const size_t dim = call.shape.head_dim;
-  const size_t slot = (call.position + token) % kKeyBlock;
-  float* key_block = KeyBlockOf(call, kv_head, call.position + token);
-  const float* k = call.k + token * call.k_stride + kv_head * dim;
-  const float* v = call.v + token * call.v_stride + kv_head * dim;
-  FetchHead(k, dim, kTileRows, call.k_stride);
-  FetchHead(v, dim, kTileRows, call.v_stride);
-  float* key = key_block + slot / kPanelCols * kPanelCols * dim + slot % kPanelCols;
-  for (size_t i = 0; i < dim; ++i) key[i * kPanelCols] = k[i];
-  float* value = key_block + kKeyBlock * dim + slot * kPanelCols;
-  for (size_t i = 0; i < hwy::RoundUpTo(dim, kPanelCols); i += kLanes) {
-    hn::StoreU(i < dim ? LoadUpTo(v + i, dim - i) : hn::Zero(df), df,
-               value + i / kPanelCols * kPanelCols * kKeyBlock + i % kPanelCols);
-  }
-}
-
-struct Keys {
-  size_t begin;
-  size_t end;
-
-  // Those in the key block that starts at `base`, counted from there.
-  Keys Within(size_t base) const {
-    return {std::clamp(begin, base, base + kKeyBlock) - base,
-            std::clamp(end, base, base + kKeyBlock) - base};
-  }
-};
-
-Keys SeenBy(const AttentionCall& call, size_t token) {
-  if (!call.shape.causal) return {0, call.position + call.tokens};
-  const size_t end = call.position + token + 1;
-  return {call.shape.window != 0 && end > call.shape.window ? end - call.shape.window : 0, end};
-}
-
-// One query's softmax so far. Its output holds the weighted values, not yet divided by the total.
-struct Query {
-  float peak;           // The largest score.
-  float total[kLanes];  // Of exp(score - peak), spread over the lanes.
-  float decay;          // What the latest key block's higher peak multiplies earlier terms by.
-  Keys seen;
-  float* y;
-};
-
-// Turns the `computed` scores of a key block into weights, which are zero outside `seen`.
-HWY_INLINE void Weigh(const AttentionShape& shape, Keys computed, Keys seen, float* scores,
-                      Query& query) {
-  if (shape.soft_cap != 0) {
-    for (size_t i = computed.begin; i < computed.end; i += kLanes) {
-      hn::Store(SoftCap(hn::Load(df, scores + i), shape.scale, shape.soft_cap), df, scores + i);
+  // Brings the next key block and all before it to the same peak. Add then takes its sums.
+  HWY_INLINE void Merge(const Softmaxes& next) {
+    for (size_t r = 0; r < queries_.size(); r += kLanes) {
+      const Floats old_peak = hn::Load(df, so_far_.peak + r);
+      const Floats next_peak = hn::Load(df, next.peak + r);
+      const Floats peak = hn::Max(old_peak, next_peak);
+      const Floats of_old = ExpNonPositive(hn::Sub(old_peak, peak));
+      const Floats of_next = ExpNonPositive(hn::Sub(next_peak, peak));
+      const Floats added = hn::Mul(hn::Load(df, next.total + r), of_next);
+      hn::Store(Fma(hn::Load(df, so_far_.total + r), of_old, added), df, so_far_.total + r);
+      hn::Store(peak, df, so_far_.peak + r);
+      hn::Store(of_old, df, of_old_ + r);
+      hn::Store(of_next, df, of_next_ + r);
     }
   }
-  constexpr float kHidden = -std::numeric_limits<float>::infinity();
-  for (size_t i = computed.begin; i < seen.begin; ++i) scores[i] = kHidden;
-  for (size_t i = seen.end; i < computed.end; ++i) scores[i] = kHidden;
 
-  const Floats old_peak = hn::Set(df, query.peak);
-  Floats peak = old_peak;
-  for (size_t i = computed.begin; i < computed.end; i += kLanes) {
-    peak = hn::Max(peak, hn::Load(df, scores + i));
-  }
-  peak = hn::MaxOfLanes(df, peak);
-  const Floats scale = hn::Set(df, shape.soft_cap != 0 ? 1.0f : shape.scale);
-  const Floats decay = ExpNonPositive(hn::Mul(hn::Sub(old_peak, peak), scale));
-  query.decay = hn::GetLane(decay);
-  query.peak = hn::GetLane(peak);
-  Floats total = hn::Mul(hn::LoadU(df, query.total), decay);
-  for (size_t i = computed.begin; i < computed.end; i += kLanes) {
-    const Floats weight = ExpNonPositive(hn::Mul(hn::Sub(hn::Load(df, scores + i), peak), scale));
-    hn::Store(weight, df, scores + i);
-    total = hn::Add(total, weight);
-  }
-  hn::StoreU(total, df, query.total);
-}
-
-HWY_INLINE Lookahead Beyond(const float* panel) {
-  return {reinterpret_cast<uintptr_t>(panel) + kFetchAheadBytes, kPanelCols * sizeof(float)};
-}
-
-// Adds the key block that starts at `base` to each query's softmax and output.
-void AttendToKeyBlock(const AttentionCall& call, size_t kv_head, size_t base, const float* const* q,
-                      Query* queries, size_t count) {
-  const size_t dim = call.shape.head_dim;
-  const float* key_block = KeyBlockOf(call, kv_head, base);
-  const Keys any = Keys{queries[0].seen.begin, queries[count - 1].seen.end}.Within(base);
-  const Keys computed{any.begin / kPanelCols * kPanelCols, hwy::RoundUpTo(any.end, kPanelCols)};
-
-  HWY_ALIGN float scores[kTileRows * kKeyBlock];
-  for (size_t key = computed.begin; key < computed.end; key += kPanelCols) {
-    const float* panel = key_block + key * dim;
-    MultiplyTile(count, q, panel, dim, Beyond(panel), scores + key, kKeyBlock);
-  }
-  const float* weights[kTileRows];
-  for (size_t r = 0; r < count; ++r) {
-    Weigh(call.shape, computed, queries[r].seen.Within(base), scores + r * kKeyBlock, queries[r]);
-    weights[r] = scores + r * kKeyBlock + any.begin;
+  HWY_INLINE void Add(size_t r, size_t col, const Chunk& next) {
+    float* sums = sums_ + r * stride_ + col - cols_.begin;
+    StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+                 return Fma(hn::Load(df, sums + k * kLanes), hn::Set(df, of_old_[r]),
+                            hn::Mul(next.v[k], hn::Set(df, of_next_[r])));
+               }),
+               sums);
   }
 
-  HWY_ALIGN float sums[kTileRows * kPanelCols];
-  for (size_t col = 0; col < dim; col += kPanelCols) {
-    const float* panel = key_block + (dim + col) * kKeyBlock + any.begin * kPanelCols;
-    MultiplyTile(count, weights, panel, any.end - any.begin, Beyond(panel), sums, kPanelCols);
-    for (size_t r = 0; r < count; ++r) {
-      for (size_t c = col; c < std::min(dim, col + kPanelCols); c += kLanes) {
-        float* y = queries[r].y + c;
-        const Floats sum = hn::Load(df, sums + r * kPanelCols + c - col);
-        StoreUpTo(Fma(LoadUpTo(y, dim - c), hn::Set(df, queries[r].decay), sum), y, dim - c);
+  HWY_NOINLINE void Write(const AttentionCall& call, size_t kv_head) {
+    for (size_t r = 0; r < queries_.size(); ++r) {
+      const Floats total = hn::Set(df, so_far_.total[r] == 0 ? 1 : so_far_.total[r]);
+      for (size_t c = 0; c < stride_; c += kLanes) {
+        float* sum = sums_ + r * stride_ + c;
+        // Adding 0 clears the sign of a zero, which hidden keys can change.
+        hn::Store(hn::Add(hn::Div(hn::Load(df, sum), total), hn::Zero(df)), df, sum);
       }
     }
-  }
-}
-
-// Returns whether the outputs are free of NaN.
-bool AttendTile(const AttentionCall& call, size_t kv_head, size_t first_query, size_t count) {
-  const size_t dim = call.shape.head_dim;
-  const size_t group = call.shape.heads / call.shape.kv_heads;
-  const size_t tile_tokens = hwy::DivCeil(kTileRows, group);
-  const float* q[kTileRows];
-  Query queries[kTileRows];
-  for (size_t r = 0; r < count; ++r) {
-    const size_t token = (first_query + r) / group;
-    const size_t col = (kv_head * group + (first_query + r) % group) * dim;
-    q[r] = call.q + token * call.q_stride + col;
-    Query& query = queries[r];
-    query.peak = std::numeric_limits<float>::lowest();
-    hn::StoreU(hn::Zero(df), df, query.total);
-    query.seen = SeenBy(call, token);
-    query.y = call.y + token * call.y_stride + col;
-    std::fill_n(query.y, dim, 0.0f);
-    FetchHead(q[r], dim, tile_tokens, call.q_stride);
-    FetchHead(query.y, dim, tile_tokens, call.y_stride);
-  }
-  const size_t begin = SeenBy(call, first_query / group).begin;
-  const size_t end = SeenBy(call, (first_query + count - 1) / group).end;
-  for (size_t base = begin / kKeyBlock * kKeyBlock; base < end; base += kKeyBlock) {
-    AttendToKeyBlock(call, kv_head, base, q, queries, count);
-  }
-  auto nan = hn::FirstN(df, 0);
-  for (size_t r = 0; r < count; ++r) {
-    const Floats total = hn::SumOfLanes(df, hn::LoadU(df, queries[r].total));
-    for (size_t c = 0; c < dim; c += kLanes) {
-      const Floats y = hn::Div(LoadUpTo(queries[r].y + c, dim - c), total);
-      StoreUpTo(y, queries[r].y + c, dim - c);
-      nan = hn::Or(nan, hn::IsNaN(y));
+    const size_t group = call.group();
+    const TypeInfo& info = InfoOf(call.y.type);
+    const size_t head_bytes = info.BytesOf(call.head_dim);
+    auto* y = static_cast<std::byte*>(call.y.data) + kv_head * group * head_bytes +
+              info.BytesOf(cols_.begin);
+    // Quantizing is quicker in bulk.
+    QuantBlockQ8_0 quantized[kResultFloats / kChunk];
+    if (!IsFloat(call.y.type)) NarrowRow(sums_, queries_.size() * stride_, call.y.type, quantized);
+    size_t token = queries_.begin / group, head = queries_.begin % group;
+    for (size_t r = 0; r < queries_.size(); ++r) {
+      std::byte* to = y + token * call.y.stride + head * head_bytes;
+      if (IsFloat(call.y.type)) {
+        NarrowRow(sums_ + r * stride_, cols_.size(), call.y.type, to);
+      } else {
+        std::copy_n(quantized + r * stride_ / kChunk, stride_ / kChunk,
+                    reinterpret_cast<QuantBlockQ8_0*>(to));
+      }
+      if (++head == group) head = 0, ++token;
     }
   }
-  return hn::AllFalse(df, nan);
+
+ private:
+  HWY_ALIGN float sums_[kResultFloats];  // Not yet divided by the totals.
+  HWY_ALIGN float of_old_[kMostQueries];
+  HWY_ALIGN float of_next_[kMostQueries];
+  Softmaxes so_far_;
+  Range queries_;
+  Range cols_;
+  size_t stride_;
+};
+
+// Calls visit(queries, cols, key_blocks) for pieces that fit a Results.
+template <class Visitor>
+HWY_INLINE void ForEachPiece(const AttentionCall& call, Range all, const Visitor& visit) {
+  const size_t most = MostQueries(call.head_dim);
+  for (size_t first = all.begin; first < all.end; first += most) {
+    const Range queries{first, std::min(first + most, all.end)};
+    const Range key_blocks =
+        call.KeyBlocksOf({first / call.group(), DivCeil(queries.end, call.group())});
+    for (size_t col = 0; col < call.head_dim; col += kMostCols) {
+      visit(queries, Range{col, std::min(col + kMostCols, call.head_dim)}, key_blocks);
+    }
+  }
 }
 
-void Attend(const AttentionCall& call, size_t kv_head, size_t first_query, size_t count) {
-  if (AttendTile(call, kv_head, first_query, count)) return;
-  // Zero times a value that is not finite is NaN, and would reach queries that do not see it.
-  for (size_t r = 0; r < count; ++r) AttendTile(call, kv_head, first_query + r, 1);
+void Attend(const AttentionCall& call, size_t kv_head, Range all) {
+  ForEachPiece(call, all, [&](Range queries, Range cols, Range key_blocks) FUSENORM_LAMBDA {
+    KeyBlockAttention attention(call, kv_head, queries);
+    Results results(queries, cols);
+    for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
+      if (!attention.Start(key_block)) continue;
+      results.Merge(attention.softmaxes());
+      attention.SumValues(cols, [&](size_t r, size_t col, const Chunk& sums)
+                                    FUSENORM_LAMBDA { results.Add(r, col, sums); });
+    }
+    results.Write(call, kv_head);
+  });
+}
+
+void AttendInPart(const AttentionCall& call, size_t kv_head, Range key_blocks) {
+  const size_t dim = call.head_dim;
+  for (size_t first = 0; first < call.queries_of_head(); first += kMostQueries) {
+    const Range queries{first, std::min(first + kMostQueries, call.queries_of_head())};
+    KeyBlockAttention attention(call, kv_head, queries);
+    for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
+      const bool seen = attention.Start(key_block);
+      float* states = call.State(kv_head, key_block, first);
+      for (size_t r = 0; r < queries.size(); ++r) {
+        states[r * call.state_floats()] = attention.softmaxes().peak[r];
+        states[r * call.state_floats() + 1] = attention.softmaxes().total[r];
+      }
+      if (!seen) continue;
+      attention.SumValues({0, dim}, [&](size_t r, size_t col, const Chunk& sums) FUSENORM_LAMBDA {
+        OutputElements(states + r * call.state_floats() + 2, FUSENORM_F32)
+            .Store(sums, col, std::min(kChunk, dim - col));
+      });
+    }
+  }
+}
+
+void MergeStates(const AttentionCall& call, size_t kv_head, Range all) {
+  ForEachPiece(call, all, [&](Range queries, Range cols, Range key_blocks) FUSENORM_LAMBDA {
+    Results results(queries, cols);
+    Softmaxes next;
+    for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
+      const float* states = call.State(kv_head, key_block, queries.begin);
+      for (size_t r = 0; r < queries.size(); ++r) {
+        next.peak[r] = states[r * call.state_floats()];
+        next.total[r] = states[r * call.state_floats() + 1];
+      }
+      results.Merge(next);
+      for (size_t r = 0; r < queries.size(); ++r) {
+        if (next.total[r] == 0) continue;
+        const InputElements sums(states + r * call.state_floats() + 2 + cols.begin, FUSENORM_F32);
+        ForEachChunk(cols.size(), [&](size_t i, size_t n) FUSENORM_LAMBDA {
+          results.Add(r, cols.begin + i, sums.Load(i, n));
+        });
+      }
+    }
+    results.Write(call, kv_head);
+  });
 }
 
 }  // namespace
 
-const AttentionKernels kAttentionKernels = {kTileRows, HeadFloats, Store, Attend};
+const AttentionKernels kAttentionKernels = {kTileRows, MostQueries, Attend, AttendInPart,
+                                            MergeStates};
 
 FUSENORM_END_TARGET

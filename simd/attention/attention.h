@@ -1,49 +1,54 @@
-// Attention's kernels: one writes keys and values to a cache, and one attends to that cache.
+// Attention's kernels. Each key block has a softmax of its own, and those are merged in order, as
+// Welford's states are. So the bits are the same whether one thread takes all the keys or not.
 
 #ifndef FUSENORM_SIMD_ATTENTION_ATTENTION_H_
 #define FUSENORM_SIMD_ATTENTION_ATTENTION_H_
 
+#include <algorithm>
 #include <cstddef>
 
+#include "fusenorm/attention.h"
+#include "simd/base/rounding.h"
 #include "simd/dispatch/target.h"
 
 namespace fusenorm::simd {
 
-struct AttentionShape {
-  size_t heads = 0;
-  size_t kv_heads = 0;
-  size_t head_dim = 0;
-  bool causal = false;
-  size_t window = 0;   // Causal only: keys that a token sees, its own included; 0 means all.
-  float scale = 1;     // Of the scores; positive.
-  float soft_cap = 0;  // Of the scaled scores; 0 means none.
-};
+inline constexpr size_t kKeyBlock = 128;
 
-// Consecutive tokens of one sequence. A row holds its heads side by side; strides count floats.
-struct AttentionCall {
-  AttentionShape shape;
-  size_t position;  // Of the first token.
-  size_t tokens;
-  const float* q;
-  size_t q_stride;
-  const float* k;
-  size_t k_stride;
-  const float* v;
-  size_t v_stride;
-  float* y;
-  size_t y_stride;
-  float* cache;        // [kv_heads, head_floats]
-  size_t head_floats;  // 0 lets heads that run one after another share the memory.
+// Checked, and with every default resolved. A KV head's queries are numbered by token, then by
+// head.
+struct AttentionCall : fusenorm_attention_args {
+  size_t group() const { return heads / kv_heads; }
+  size_t queries_of_head() const { return queries * group(); }
+
+  // The keys that a token may see before the mask is applied.
+  Range SeenBy(size_t token) const {
+    if (causal == 0) return {0, keys};
+    const size_t end = keys - queries + token + 1;
+    return {window != 0 && end > window ? end - window : 0, end};
+  }
+  Range KeyBlocksOf(Range tokens) const {
+    return {SeenBy(tokens.begin).begin / kKeyBlock, DivCeil(SeenBy(tokens.end - 1).end, kKeyBlock)};
+  }
+
+  // What one key block leaves in the scratch for a query: its peak, its total, and its sums.
+  size_t state_floats() const { return head_dim + 2; }
+  float* State(size_t kv_head, size_t key_block, size_t query) const {
+    const size_t index = (key_block * kv_heads + kv_head) * queries_of_head() + query;
+    return static_cast<float*>(scratch) + index * state_floats();
+  }
 };
 
 struct AttentionKernels {
-  size_t tile_rows;  // Queries are cheapest in multiples of this.
-  // The cache that one KV head needs for `context` tokens.
-  size_t (*head_floats)(size_t head_dim, size_t context);
-  void (*store)(const AttentionCall& call, size_t kv_head, size_t token);
-  // A KV head's queries are numbered by token, then by head. Computes up to tile_rows of them,
-  // once every token is stored. A query's bits depend on nothing but itself and the keys it sees.
-  void (*attend)(const AttentionCall& call, size_t kv_head, size_t first_query, size_t count);
+  size_t tile_rows;  // Queries are cheapest in multiples of this,
+  // and best taken this many at a time, which then share the reading of each key block.
+  size_t (*most_queries)(size_t head_dim);
+
+  // Writes y.
+  void (*attend)(const AttentionCall& call, size_t kv_head, Range queries);
+  // The same in two stages: some key blocks' states to the scratch, and all of those to y.
+  void (*attend_in_part)(const AttentionCall& call, size_t kv_head, Range key_blocks);
+  void (*merge)(const AttentionCall& call, size_t kv_head, Range queries);
 };
 FUSENORM_DECLARE_KERNELS(AttentionKernels)
 

@@ -3,18 +3,18 @@
 #ifndef FUSENORM_SIMD_BASE_ACTIVATION_H_
 #define FUSENORM_SIMD_BASE_ACTIVATION_H_
 
-#include "fusenorm/model.h"
+#include "fusenorm/product.h"
 
 namespace fusenorm::simd {
 
 enum class Activation {
-  kGelu = FUSENORM_GELU,
-  kGeluTanh = FUSENORM_GELU_TANH,
-  kQuickGelu = FUSENORM_QUICK_GELU,
-  kSilu = FUSENORM_SILU,
-  kRelu = FUSENORM_RELU,
-  kSoftCap,  // cap * tanh(x / cap)
-  kNone,
+  kNone = FUSENORM_APPLY_NOTHING,
+  kGelu = FUSENORM_APPLY_GELU,
+  kGeluTanh = FUSENORM_APPLY_GELU_TANH,
+  kQuickGelu = FUSENORM_APPLY_QUICK_GELU,
+  kSilu = FUSENORM_APPLY_SILU,
+  kRelu = FUSENORM_APPLY_RELU,
+  kSoftCap = FUSENORM_APPLY_SOFT_CAP,
 };
 
 }  // namespace fusenorm::simd

@@ -26,6 +26,10 @@
   }                         \
   HWY_AFTER_NAMESPACE();
 
+#define FUSENORM_QUOTE(name) #name
+#define FUSENORM_QUOTE_EXPANDED(name) FUSENORM_QUOTE(name)
+#define FUSENORM_TARGET_NAME FUSENORM_QUOTE_EXPANDED(FUSENORM_TARGET_NAMESPACE)
+
 // Before a loop over an array of vectors, which must be unrolled for them to stay in registers.
 #if FUSENORM_SCALAR
 #define FUSENORM_UNROLL

@@ -1,5 +1,9 @@
 #include "simd/dispatch/target.h"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 #include <cstdlib>
 #include <string>
 #include <string_view>
@@ -42,13 +46,27 @@ size_t ActiveTarget() {
   return kActive;
 }
 
-size_t ChooseAmong(std::span<const char* const> names) {
+bool HasInt8Dot() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx512vnni");
+#elif defined(__aarch64__) && defined(__linux__)
+  constexpr unsigned long kDotProduct = 1 << 20;  // HWCAP_ASIMDDP, which older headers lack.
+  return (getauxval(AT_HWCAP) & kDotProduct) != 0;
+#elif defined(__ARM_FEATURE_DOTPROD)  // As on every Mac.
+  return true;
+#else
+  return false;
+#endif
+}
+
+size_t ChooseAmong(std::span<const Target> choices) {
   for (const Target& target : CompiledTargets().subspan(ActiveTarget())) {
-    for (size_t i = 0; i < names.size(); ++i) {
-      if (target.supported && std::string_view(names[i]) == target.name) return i;
+    for (size_t i = 0; i < choices.size() && target.supported; ++i) {
+      if (choices[i].supported && std::string_view(choices[i].name) == target.name) return i;
     }
   }
-  return names.size() - 1;
+  return choices.size() - 1;
 }
 
 }  // namespace fusenorm::simd

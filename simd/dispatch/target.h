@@ -22,26 +22,30 @@ std::span<const Target> CompiledTargets();
 // An index into CompiledTargets(). Throws Failure if FUSENORM_TARGET names one that cannot run.
 size_t ActiveTarget();
 
-// Of a kernel family's targets, which are best first and end with the baseline: the index of the
-// first that this CPU supports and that is no better than the active one.
-size_t ChooseAmong(std::span<const char* const> names);
+// Whether the CPU has AVX-512's VNNI, or NEON's dotprod.
+bool HasInt8Dot();
+
+// Of a kernel family's targets, which end with the baseline: the index of the best that this CPU
+// supports and that is no better than the active one. An extension stands before its target, under
+// that target's name.
+size_t ChooseAmong(std::span<const Target> choices);
 
 }  // namespace fusenorm::simd
 
-#define FUSENORM_TABLE_DECLARATION(target, Table) \
-  namespace target {                              \
-  extern const Table k##Table;                    \
+#define FUSENORM_TABLE_DECLARATION(target, Table, base, supported) \
+  namespace target {                                               \
+  extern const Table k##Table;                                     \
   }
-#define FUSENORM_TABLE_ADDRESS(target, Table) &target::k##Table,
-#define FUSENORM_TARGET_NAME(target, Table) #target,
+#define FUSENORM_TABLE_ADDRESS(target, Table, base, supported) &target::k##Table,
+#define FUSENORM_TABLE_CHOICE(target, Table, base, supported) {#base, supported},
 
 // Within fusenorm::simd, for a struct `Foo` of function pointers: declares `kFoo`, which a kernel
 // source defines in each target's namespace, and defines ActiveFoo() to return the one in use.
 #define FUSENORM_DECLARE_KERNELS(Table)                                                          \
   FUSENORM_TARGETS_OF_##Table(FUSENORM_TABLE_DECLARATION) inline const Table& Active##Table() {  \
     static const Table* const kTables[] = {FUSENORM_TARGETS_OF_##Table(FUSENORM_TABLE_ADDRESS)}; \
-    static const char* const kNames[] = {FUSENORM_TARGETS_OF_##Table(FUSENORM_TARGET_NAME)};     \
-    static const Table* const kActive = kTables[ChooseAmong(kNames)];                            \
+    static const Target kChoices[] = {FUSENORM_TARGETS_OF_##Table(FUSENORM_TABLE_CHOICE)};       \
+    static const Table* const kActive = kTables[ChooseAmong(kChoices)];                          \
     return *kActive;                                                                             \
   }
 

@@ -11,8 +11,21 @@ macro(fusenorm_target name)
     string(APPEND supported " && __builtin_cpu_supports(\"${feature}\")")
   endforeach()
   string(APPEND target_list " X(${name}, ${supported})")
+  set(target_${name}_BASE ${name})
+  set(target_${name}_IF true)
 endmacro()
 
+# fusenorm_extension(<name> OF <target> IF <function> DEFINES <macro>) is that target with a few more
+# instructions. A family that has it prefers it wherever the function, of target.h, returns true.
+macro(fusenorm_extension name)
+  cmake_parse_arguments(extension "" "OF;IF;DEFINES" "" ${ARGN})
+  list(APPEND extensions ${name})
+  set(target_${name}_BASE ${extension_OF})
+  set(target_${name}_IF "${extension_IF}()")
+  set(target_${name}_HIGHWAY ${target_${extension_OF}_HIGHWAY} ${extension_DEFINES})
+endmacro()
+
+set(extensions "")
 set(FUSENORM_TARGETS "")
 set(target_list "#define FUSENORM_FOR_EACH_TARGET(X)")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -20,12 +33,14 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(avx2 avx2 fma bmi2)
   fusenorm_target(avx512 FEATURES ${avx2} avx512f avx512vl avx512dq avx512bw avx512cd
     HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX3)
+  fusenorm_extension(avx512_vnni OF avx512 IF HasInt8Dot DEFINES FUSENORM_VNNI)
   fusenorm_target(avx2 FEATURES ${avx2}
     HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX2)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   # The last keeps Highway from asking for the crypto extension, which not every AArch64 CPU has.
   fusenorm_target(neon HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_DISABLED_TARGETS=FUSENORM_SVE_TARGETS
     TOOLCHAIN_MISS_SYS_AUXV_H)
+  fusenorm_extension(neon_dotprod OF neon IF HasInt8Dot DEFINES FUSENORM_DOTPROD)
 endif()
 fusenorm_target(baseline HIGHWAY HWY_COMPILE_ONLY_SCALAR)
 
@@ -35,11 +50,12 @@ fusenorm_target(baseline HIGHWAY HWY_COMPILE_ONLY_SCALAR)
 function(fusenorm_kernel_family table)
   cmake_parse_arguments(arg "" "" "TARGETS;SOURCES;OPTIONS" ${ARGN})
   string(APPEND target_list "\n#define FUSENORM_TARGETS_OF_${table}(X)")
-  foreach(target IN LISTS FUSENORM_TARGETS)
+  foreach(target IN LISTS extensions FUSENORM_TARGETS)
     if(NOT target IN_LIST arg_TARGETS AND NOT target STREQUAL baseline)
       continue()
     endif()
-    string(APPEND target_list " X(${target}, ${table})")
+    string(APPEND target_list
+      " X(${target}, ${table}, ${target_${target}_BASE}, ${target_${target}_IF})")
     if(FUSENORM_KERNELS_ONLY AND NOT arg_UNPARSED_ARGUMENTS STREQUAL KERNELS)
       continue()
     endif()

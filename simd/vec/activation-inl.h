@@ -36,7 +36,7 @@ HWY_INLINE Floats Gelu(Floats x) {
   p = Fma(p, t, hn::Set(df, 1.421413741f / 2));
   p = Fma(p, t, hn::Set(df, -0.284496736f / 2));
   p = Fma(p, t, hn::Set(df, 0.254829592f / 2));
-  const Floats density = ExpNonPositive(hn::Mul(hn::Mul(x, hn::Set(df, -0.5f)), x));
+  const Floats density = QuickExp(hn::Mul(hn::Mul(x, hn::Set(df, -0.5f)), x));
   const Floats tail = hn::Mul(hn::Mul(p, t), density);
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(df)), tail, hn::Sub(one, tail)));
 }

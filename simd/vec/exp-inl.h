@@ -25,6 +25,23 @@ HWY_INLINE Floats ExpNonPositive(Floats x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(df, -87.0f)), Fma(series, power, power));
 }
 
+// The same in two thirds of the operations, and exactly 1 at 0. It is within 2e-7 of e^x, but its
+// relative error grows to 1e-6 at -87.
+HWY_INLINE Floats QuickExp(Floats x) {
+  // Adding this leaves n + 127, the exponent field of 2^n, in the low bits.
+  const Floats shifter = hn::Set(df, 0x1.8p23f + 127);
+  const Floats log2e = hn::Set(df, 1.44269504f);
+  const Floats shifted = Fma(x, log2e, shifter);
+  const Floats r = Fma(x, log2e, hn::Sub(shifter, shifted));
+  // A minimax fit of 2^r for |r| <= 1/2.
+  Floats p = hn::Set(df, 0.00132647273f);
+  FUSENORM_UNROLL
+  for (const float c : {0.00967151299f, 0.0555073358f, 0.240222424f, 0.693147004f, 1.0f})
+    p = Fma(p, r, hn::Set(df, c));
+  const Floats power = hn::BitCast(df, hn::ShiftLeft<23>(hn::BitCast(du, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(df, -87.0f)), hn::Mul(p, power));
+}
+
 // x / (1 + e^-t), in a form that cannot overflow.
 HWY_INLINE Floats TimesSigmoid(Floats x, Floats t) {
   const Floats e = ExpNonPositive(hn::Or(t, hn::SignBit(df)));

@@ -1,4 +1,4 @@
-// The inner loop of the matrix product and of attention: a few rows times a few packed panels.
+// The inner loop of the float product and of attention: a few rows times a packed panel.
 
 #ifndef FUSENORM_SIMD_VEC_TILE_INL_H_
 #define FUSENORM_SIMD_VEC_TILE_INL_H_
@@ -11,11 +11,12 @@
 
 FUSENORM_BEGIN_TARGET
 
-// A tile's sums, one row of weights and a broadcast input just fit AVX2's and NEON's registers.
-inline constexpr size_t kTileRows = 6;
+// A tile's sums, one row of weights and a broadcast input just fit AVX2's registers.
+inline constexpr size_t kTileRows = kLanes == 16 ? 8 : 6;
 inline constexpr size_t kPanelVectors = kLanes >= 8 ? 2 : 4;
 inline constexpr size_t kPanelCols = kPanelVectors * kLanes;
 
+// In a bf16 panel the columns of each two vectors alternate, so that a shift and a mask widen both.
 template <class T>
 HWY_INLINE void WidenPanelRow(const T* from, Floats* to) {
   FUSENORM_UNROLL
@@ -31,48 +32,64 @@ HWY_INLINE void WidenPanelRow(const T* from, Floats* to) {
   }
 }
 
-// sums[r, c] = the sum over k < depth of rows[r][k] * panel[k, c]. `ahead` steps with k.
-template <size_t kRows, class T>
-HWY_NOINLINE void MultiplyTileOf(const float* const* rows, const T* panel, size_t depth,
-                                 Lookahead ahead, float* sums, size_t sums_stride) {
-  const float* x[kRows];
+// Rows of floats that are `stride` floats apart.
+template <class Float>
+struct Strided {
+  Float* data;
+  size_t stride;
+
+  HWY_INLINE Float* operator[](size_t row) const { return data + row * stride; }
+  HWY_INLINE Strided From(size_t row, size_t col = 0) const { return {(*this)[row] + col, stride}; }
+};
+
+HWY_INLINE void FetchStep(Lookahead& ahead) {
+  Prefetch(ahead.address);
+  ahead.address += ahead.step;
+}
+
+// sums[r][c] = the sum over k < depth of x[r][k] * panel[k, c], as one chain of multiply-adds. With
+// `resume` the chain goes on from what `sums` holds. It fetches a step ahead for each k.
+template <size_t kRows, class T, class Ahead>
+HWY_NOINLINE void MultiplyTileOf(Strided<const float> x, const T* panel, size_t depth,
+                                 Ahead& stepped, Strided<float> sums, bool resume) {
+  Ahead ahead = stepped;
+  const float* rows[kRows];
   Floats acc[kRows][kPanelVectors];
   FUSENORM_UNROLL
   for (size_t r = 0; r < kRows; ++r) {
-    x[r] = rows[r];
+    rows[r] = x[r];
     FUSENORM_UNROLL
-    for (Floats& sum : acc[r]) sum = hn::Zero(df);
+    for (size_t v = 0; v < kPanelVectors; ++v) {
+      acc[r][v] = resume ? hn::LoadU(df, sums[r] + v * kLanes) : hn::Zero(df);
+    }
   }
-  for (size_t k = 0; k < depth; ++k, panel += kPanelCols, ahead.address += ahead.step) {
-    Prefetch(ahead.address);
+  for (size_t k = 0; k < depth; ++k, panel += kPanelCols) {
+    FetchStep(ahead);
     Floats w[kPanelVectors];
     WidenPanelRow(panel, w);
     FUSENORM_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
-      const Floats input = hn::Set(df, x[r][k]);
+      const Floats input = hn::Set(df, rows[r][k]);
       FUSENORM_UNROLL
       for (size_t v = 0; v < kPanelVectors; ++v) acc[r][v] = Fma(input, w[v], acc[r][v]);
     }
   }
+  stepped = ahead;
   FUSENORM_UNROLL
   for (size_t r = 0; r < kRows; ++r) {
     FUSENORM_UNROLL
-    for (size_t v = 0; v < kPanelVectors; ++v) {
-      hn::StoreU(acc[r][v], df, sums + r * sums_stride + v * kLanes);
-    }
+    for (size_t v = 0; v < kPanelVectors; ++v) hn::StoreU(acc[r][v], df, sums[r] + v * kLanes);
   }
 }
 
 // The same for `count` rows, from 1 to kRows.
-template <size_t kRows = kTileRows, class T>
-HWY_INLINE void MultiplyTile(size_t count, const float* const* rows, const T* panel, size_t depth,
-                             Lookahead ahead, float* sums, size_t sums_stride) {
+template <size_t kRows = kTileRows, class T, class Ahead>
+HWY_INLINE void MultiplyTile(size_t count, Strided<const float> x, const T* panel, size_t depth,
+                             Ahead& ahead, Strided<float> sums, bool resume) {
   if constexpr (kRows > 1) {
-    if (count < kRows) {
-      return MultiplyTile<kRows - 1>(count, rows, panel, depth, ahead, sums, sums_stride);
-    }
+    if (count < kRows) return MultiplyTile<kRows - 1>(count, x, panel, depth, ahead, sums, resume);
   }
-  MultiplyTileOf<kRows>(rows, panel, depth, ahead, sums, sums_stride);
+  MultiplyTileOf<kRows>(x, panel, depth, ahead, sums, resume);
 }
 
 FUSENORM_END_TARGET

@@ -20,7 +20,7 @@ from bench.hosts.suite import rows
         ("--docs", "chart norms peer:onednn peer:aten peer:onnxruntime peer:ggml"),
         ("--report results.json --docs", "chart"),
         ("--peers --no-build", ""),
-        ("--models", "models llama.cpp"),
+        ("--models", "models llama.cpp onnxruntime"),
         ("--engines fusenorm --models --threads 1", "models"),
         ("--hosts mpi numpy", "host:mpi host:numpy"),
         ("--hosts", "host:numpy host:smollm2 host:minilm host:onnxruntime host:ggml host:mpi"),

@@ -2,6 +2,7 @@
 
 #include "runtime/executor/nodes/add.h"
 #include "runtime/executor/nodes/norm.h"
+#include "runtime/executor/nodes/quantize.h"
 
 namespace fusenorm {
 namespace {
@@ -9,7 +10,8 @@ namespace {
 // Who writes and who reads each value, as the graph was before the current rule.
 class Uses {
  public:
-  explicit Uses(Graph& graph) : producers_(graph.types.size()), readers_(graph.types.size()) {
+  explicit Uses(Graph& graph)
+      : graph_(graph), producers_(graph.types.size()), readers_(graph.types.size()) {
     ++readers_[graph.output.id];
     for (Node& node : graph.nodes) {
       for (const Value& input : node.inputs) ++readers_[input.id];
@@ -24,8 +26,12 @@ class Uses {
   }
 
   size_t Readers(const Value& value) const { return readers_[value.id]; }
+  bool IsQuantized(const Value& value) const {
+    return graph_.types[value.id].type == FUSENORM_Q8_0;
+  }
 
  private:
+  const Graph& graph_;
   std::vector<Node*> producers_;
   std::vector<size_t> readers_;
 };
@@ -53,9 +59,24 @@ void AddThenNorm(Node& node, const Uses& uses) {
   node.op = nullptr;
 }
 
+// An op writes Q8_0 itself. If others read its floats, as after BERT's norms, a norm writes both.
+void AnyThenQuantize(Node& node, const Uses& uses) {
+  if (As<QuantizeOp>(&node) == nullptr) return;
+  Node* producer = uses.Producer(node.inputs[0]);
+  if (producer == nullptr || !producer->op->CanQuantize()) return;
+  if (uses.Readers(node.inputs[0]) == 1) {
+    producer->outputs[0] = node.outputs[0];
+  } else if (As<NormOp>(producer) != nullptr && !uses.IsQuantized(producer->outputs.back())) {
+    producer->outputs.push_back(node.outputs[0]);
+  } else {
+    return;
+  }
+  node.op = nullptr;
+}
+
 // A rule is shown each node in order, as the last of a pattern. It removes a node by taking its op.
 using Rule = void (*)(Node& node, const Uses& uses);
-constexpr Rule kRules[] = {AddThenNorm};
+constexpr Rule kRules[] = {AddThenNorm, AnyThenQuantize};
 
 }  // namespace
 

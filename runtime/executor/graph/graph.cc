@@ -1,5 +1,7 @@
 #include "runtime/executor/graph/graph.h"
 
+#include <algorithm>
+
 namespace fusenorm {
 namespace {
 
@@ -46,9 +48,12 @@ std::string Graph::Text() const {
   }
   for (const Node& node : nodes) {
     const std::string details = node.op->Details();
+    const bool quantizes =
+        std::any_of(node.outputs.begin(), node.outputs.end(),
+                    [&](const Value& value) { return types[value.id].type == FUSENORM_Q8_0; });
     text += Names(*this, node.outputs) + " = " + node.op->name() + "(" + Names(*this, node.inputs) +
             ") cols=" + std::to_string(node.outputs[0].cols) + (details.empty() ? "" : " ") +
-            details + "\n";
+            details + (quantizes ? " to q8_0\n" : "\n");
   }
   return text;
 }

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <memory>
 
+#include "simd/base/rounding.h"
+
 namespace fusenorm {
 
 class Pages {
@@ -26,11 +28,6 @@ class Pages {
   std::byte* data_ = nullptr;
   size_t bytes_ = 0;
 };
-
-// The least multiple of `unit` that is at least `n`.
-constexpr size_t RoundUp(size_t n, size_t unit) { return (n + unit - 1) / unit * unit; }
-
-inline constexpr size_t kCacheLineBytes = 64;
 
 }  // namespace fusenorm
 

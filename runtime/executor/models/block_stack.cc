@@ -100,7 +100,8 @@ MatrixSource SourceOf(const std::string& name, const fusenorm_parameters& parame
     }
   };
   std::vector<float> bias = CopyVector(name + ".bias", parameters.bias, outputs);
-  return {outputs, inputs, weight.type, /*transposed=*/false, read, std::move(bias)};
+  return {name + ".weight",     outputs, inputs,         weight.type,
+          /*transposed=*/false, read,    std::move(bias)};
 }
 
 bool IsGiven(const fusenorm_parameters& parameters) {
@@ -124,7 +125,8 @@ BlockWeights DeclareBlock(const fusenorm_block_config& config, const std::string
       store.Declare(Packing::kStacked, {SourceOf(name + ".output", block.output, hidden, q_cols)});
 
   w.mlp_norm = CopyNorm(config, name + ".mlp_norm", block.mlp_norm);
-  w.mlp.activation = static_cast<Activation>(config.activation);
+  static_assert(FUSENORM_APPLY_GELU + int{FUSENORM_RELU} == FUSENORM_APPLY_RELU);
+  w.mlp.activation = static_cast<Activation>(FUSENORM_APPLY_GELU + int{config.activation});
   const MatrixSource up = SourceOf(name + ".up", block.up, config.intermediate, hidden);
   if (IsGiven(block.gate)) {
     const MatrixSource gate = SourceOf(name + ".gate", block.gate, config.intermediate, hidden);
@@ -143,7 +145,7 @@ std::shared_ptr<const Transformer> StackBlocks(const fusenorm_block_config& give
                                                std::span<const fusenorm_block_weights> blocks,
                                                const fusenorm_model_options& options, Pool* pool) {
   const fusenorm_block_config config = Resolve(given);
-  auto model = std::make_shared<Transformer>();
+  auto model = std::make_shared<Transformer>(options);
   model->family = "blocks";
   model->causal = config.causal != 0;
   model->layers = blocks.size();

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/executor/nodes/add.h"
+#include "runtime/executor/nodes/quantize.h"
 #include "runtime/executor/nodes/rope.h"
 
 namespace fusenorm {
@@ -12,7 +13,7 @@ Value SelfAttention(Graph& g, Value x, const AttentionWeights& w) {
   const AttentionShape& shape = w.shape;
   const size_t q_cols = shape.heads * shape.head_dim;
   const size_t kv_cols = shape.kv_heads * shape.head_dim;
-  const Value qkv = g.Apply(MatmulOp(w.qkv), {x});
+  const Value qkv = Multiply(g, x, MatmulOp(w.qkv));
   Value q = Norm(g, qkv.Slice(0, q_cols), w.query_norm);
   Value k = Norm(g, qkv.Slice(q_cols, kv_cols), w.key_norm);
   const Value v = qkv.Slice(q_cols + kv_cols, kv_cols);
@@ -20,16 +21,20 @@ Value SelfAttention(Graph& g, Value x, const AttentionWeights& w) {
     q = g.Apply(RopeOp(shape.heads, shape.head_dim), {q, *w.rope_angles});
     k = g.Apply(RopeOp(shape.kv_heads, shape.head_dim), {k, *w.rope_angles});
   }
-  return g.Apply(MatmulOp(w.output), {g.Apply(AttentionOp(shape), {q, k, v})});
+  return Multiply(g, g.Apply(AttentionOp(shape), {q, k, v}), MatmulOp(w.output));
 }
 
 Value FeedForward(Graph& g, Value x, const MlpWeights& w) {
-  return g.Apply(MatmulOp(w.down), {g.Apply(MatmulOp(w.up, w.activation), {x})});
+  return Multiply(g, Multiply(g, x, MatmulOp(w.up, w.activation)), MatmulOp(w.down));
 }
 
 }  // namespace
 
 Value Add(Graph& g, Value a, Value b) { return g.Apply(AddOp(), {a, b}); }
+
+Value Multiply(Graph& g, Value x, const MatmulOp& op) {
+  return g.Apply(op, {IsFloat(op.input_type()) ? x : g.Apply(QuantizeOp(), {x})});
+}
 
 Value Norm(Graph& g, Value x, const std::optional<NormWeights>& weights) {
   return weights ? g.Apply(NormOp(*weights, x.cols / weights->cols), {x}) : x;

@@ -1,4 +1,4 @@
-// The prebuilt transformer blocks. They emit plain adds and norms, which a later pass fuses.
+// The prebuilt transformer blocks. They emit plain steps, which a later pass fuses.
 
 #ifndef FUSENORM_RUNTIME_EXECUTOR_MODELS_BLOCKS_H_
 #define FUSENORM_RUNTIME_EXECUTOR_MODELS_BLOCKS_H_
@@ -38,6 +38,8 @@ struct BlockWeights {
 };
 
 Value Add(Graph& g, Value a, Value b);
+// Quantizes `x` first if the weights are quantized.
+Value Multiply(Graph& g, Value x, const MatmulOp& op);
 // Normalizes each run of weights.cols columns. Without weights, returns `x`.
 Value Norm(Graph& g, Value x, const std::optional<NormWeights>& weights);
 

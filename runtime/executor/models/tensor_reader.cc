@@ -58,7 +58,7 @@ MatrixSource TensorReader::TakeMatrix(const std::string& name, size_t outputs, s
     const size_t row_bytes = cols * ElementBytes(*tensor.type);
     checkpoint_.Read(tensor, first * row_bytes, count * row_bytes, rows);
   };
-  return {outputs, inputs, tensor.type.value_or(FUSENORM_F32), transposed, read, {}};
+  return {name, outputs, inputs, tensor.type.value_or(FUSENORM_F32), transposed, read, {}};
 }
 
 MatrixSource TensorReader::Matrix(const std::string& module, size_t outputs, size_t inputs,

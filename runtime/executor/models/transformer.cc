@@ -37,7 +37,18 @@ const Family& FamilyOf(const io::Config& config) {
   Refuse(config, "model_type", "one of " + known);
 }
 
+bool Quantizes(const char* weights) {
+  if (weights == nullptr) return false;
+  if (std::string_view(weights) == InfoOf(FUSENORM_Q8_0).name) return true;
+  Fail(FUSENORM_INVALID_ARGUMENT,
+       "weights is \"%s\"; it must be \"q8_0\", or absent for the stored types",
+       io::Printable(weights).c_str());
+}
+
 }  // namespace
+
+Transformer::Transformer(const fusenorm_model_options& options)
+    : weights(Quantizes(options.weights)) {}
 
 void Transformer::Finish(const fusenorm_model_options& options, Pool* pool) {
   if (options.no_fuse == 0) Fuse(graph);
@@ -48,6 +59,7 @@ void Transformer::Finish(const fusenorm_model_options& options, Pool* pool) {
 std::shared_ptr<const Transformer> LoadTransformer(const std::string& folder,
                                                    const fusenorm_model_options& options,
                                                    Pool* pool) {
+  auto model = std::make_shared<Transformer>(options);
   RefuseAdapter(folder);
   const io::Config config = io::Config::Load(folder);
   RefuseOtherConfigs(config);
@@ -55,7 +67,6 @@ std::shared_ptr<const Transformer> LoadTransformer(const std::string& folder,
   RefuseUnimplemented(config);
   RefuseOtherWeights(config, folder);
   TensorReader tensors(folder);
-  auto model = std::make_shared<Transformer>();
   model->family = family.model_type;
   family.build(config, tensors, *model);
   tensors.RequireAllExplained();

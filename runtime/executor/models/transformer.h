@@ -18,6 +18,8 @@ namespace fusenorm {
 
 // The fields that fusenorm_model_info also has mean the same here.
 struct Transformer {
+  explicit Transformer(const fusenorm_model_options& options);
+
   std::string family;
   bool causal = true;
   size_t layers = 0;

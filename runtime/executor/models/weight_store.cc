@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "runtime/ops/packing.h"
 #include "runtime/parallel/shard.h"
 #include "simd/base/types.h"
 #include "simd/matmul/matmul.h"
@@ -16,9 +17,7 @@ namespace {
 // Rows are read in row groups that stay in L2 until they are packed.
 constexpr size_t kRowGroupBytes = 256 << 10;
 
-size_t BytesOf(const Linear& matrix) {
-  return RoundUp(matrix.kernel->packed_bytes(matrix), kCacheLineBytes);
-}
+size_t BytesOf(const Linear& matrix) { return RoundUp(matrix.bytes(), kCacheLineBytes); }
 
 size_t StoredRows(const MatrixSource& source) {
   return source.transposed ? source.inputs : source.outputs;
@@ -34,31 +33,43 @@ void WeightStore::Part::Pack(size_t first, size_t count) const {
   const auto stored =
       std::make_unique_for_overwrite<std::byte[]>(count * cols * ElementBytes(source.type));
   source.read(first, count, stored.get());
-  matrix->kernel->pack(*matrix, source.transposed
-                                    ? simd::MatrixPart{stored.get(), source.type, first_row, cols,
-                                                       1, first, count, cols}
-                                    : simd::MatrixPart{stored.get(), source.type, first_row + first,
-                                                       count, cols, 0, cols, 1});
+  simd::MatrixPart part{{stored.get(), source.type, cols * ElementBytes(source.type)},
+                        source.transposed,
+                        {first, first + count},
+                        {0, cols}};
+  if (source.transposed) std::swap(part.rows, part.inputs);
+  part.rows = {first_row + part.rows.begin, first_row + part.rows.end};
+  CheckWeights(source.name.c_str(), first, part, matrix->type);
+  simd::ActiveMatmulKernels().pack(*matrix, part);
+}
+
+Linear& WeightStore::Stack(Packing packing, fusenorm_type type, std::span<MatrixSource> sources) {
+  Linear& matrix = matrices_.emplace_back();
+  matrix.type = type;
+  matrix.kernel = packing == Packing::kRows ? nullptr : simd::KernelFor(type);
+  matrix.inputs = sources[0].inputs;
+  for (MatrixSource& source : sources) {
+    if (!source.bias.empty()) {
+      matrix.bias.resize(matrix.outputs);
+      matrix.bias.insert(matrix.bias.end(), source.bias.begin(), source.bias.end());
+    }
+    matrix.outputs +=
+        parts_.emplace_back(Part{std::move(source), &matrix, matrix.outputs}).source.outputs;
+  }
+  if (!matrix.bias.empty()) matrix.bias.resize(matrix.outputs);
+  return matrix;
 }
 
 const Linear* WeightStore::Declare(Packing packing, std::vector<MatrixSource> sources) {
-  Linear& matrix = matrices_.emplace_back();
   fusenorm_type type = sources[0].type;
-  size_t rows = 0;
-  for (MatrixSource& source : sources) {
+  for (const MatrixSource& source : sources) {
     if (source.type != type) type = FUSENORM_F32;
-    if (!source.bias.empty()) {
-      matrix.bias.resize(rows);
-      matrix.bias.insert(matrix.bias.end(), source.bias.begin(), source.bias.end());
-    }
-    matrix.inputs = source.inputs;
-    rows += parts_.emplace_back(Part{std::move(source), &matrix, rows}).source.outputs;
   }
-  if (!matrix.bias.empty()) matrix.bias.resize(rows);
-  matrix.gated = packing == Packing::kGated;
-  matrix.outputs = matrix.gated ? rows / 2 : rows;
-  const simd::MatmulKernels& kernels = simd::ActiveMatmulKernels();
-  matrix.kernel = &(packing == Packing::kRows ? kernels.table(type) : kernels.product(type));
+  if (quantizes_ && sources[0].inputs % InfoOf(FUSENORM_Q8_0).values == 0) type = FUSENORM_Q8_0;
+  if (packing != Packing::kGated) return &Stack(packing, type, sources);
+  const Linear& gate = Stack(packing, type, std::span(sources).first(1));
+  Linear& matrix = Stack(packing, type, std::span(sources).last(1));
+  matrix.gate = &gate;
   return &matrix;
 }
 
@@ -80,7 +91,7 @@ void WeightStore::Fill(Pool* pool) {
   std::vector<RowGroup> row_groups;
   for (const Part& part : parts_) {
     const size_t row_bytes = StoredCols(part.source) * ElementBytes(part.source.type);
-    const size_t each = RoundUp(kRowGroupBytes / row_bytes + 1, part.matrix->kernel->panel_rows);
+    const size_t each = RoundUp(kRowGroupBytes / row_bytes + 1, simd::kChunk);
     const size_t rows = StoredRows(part.source);
     for (size_t row = 0; row < rows; row += each) {
       row_groups.push_back({&part, row, std::min(each, rows - row)});

@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <deque>
 #include <functional>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/executor/graph/pages.h"
@@ -19,6 +21,7 @@ namespace fusenorm {
 
 // A matrix that has yet to be read, with its bias.
 struct MatrixSource {
+  std::string name;
   size_t outputs = 0;
   size_t inputs = 0;
   fusenorm_type type = FUSENORM_F32;
@@ -36,8 +39,10 @@ enum class Packing {
 
 class WeightStore {
  public:
-  // The matrix has its sources' type, or float32 if theirs differ. It lives as long as the store,
-  // and has data after Fill.
+  explicit WeightStore(bool quantizes = false) : quantizes_(quantizes) {}
+
+  // The matrix is Q8_0 if the store quantizes and its depth allows. Otherwise it has its sources'
+  // type, or float32 if theirs differ. It lives as long as the store, and has data after Fill.
   const Linear* Declare(Packing packing, std::vector<MatrixSource> sources);
   // Reads and packs every matrix, and drops the sources.
   void Fill(Pool* pool);
@@ -54,6 +59,9 @@ class WeightStore {
     void Pack(size_t first, size_t count) const;
   };
 
+  Linear& Stack(Packing packing, fusenorm_type type, std::span<MatrixSource> sources);
+
+  bool quantizes_;
   std::deque<Linear> matrices_;
   std::vector<Part> parts_;
   Pages pages_;

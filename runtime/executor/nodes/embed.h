@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "runtime/executor/nodes/op.h"
-#include "runtime/ops/matmul.h"
+#include "runtime/ops/look_up.h"
 
 namespace fusenorm {
 

@@ -4,14 +4,21 @@
 #define FUSENORM_RUNTIME_EXECUTOR_NODES_MATMUL_H_
 
 #include "runtime/executor/nodes/op.h"
-#include "runtime/ops/matmul.h"
+#include "runtime/ops/product.h"
+#include "simd/matmul/matmul.h"
 
 namespace fusenorm {
 
 using simd::Activation;
 
 struct Linear : simd::PackedMatrix {
-  std::vector<float> bias;  // [rows()], or empty.
+  std::vector<float> bias;       // [outputs], or empty.
+  const Linear* gate = nullptr;  // Of the same type and shape.
+
+  fusenorm_matrix Public() const {
+    return {sizeof(fusenorm_matrix), type, outputs, inputs, data, bytes()};
+  }
+  fusenorm_input Bias() const { return {bias.empty() ? nullptr : bias.data(), FUSENORM_F32, 0}; }
 };
 
 class MatmulOp final : public Op {
@@ -20,34 +27,43 @@ class MatmulOp final : public Op {
   explicit MatmulOp(const Linear* weights, Activation activation = Activation::kNone, float cap = 0)
       : weights_(*weights), activation_(activation), cap_(cap) {}
 
+  fusenorm_type input_type() const { return weights_.kernel->input_type; }
+
   const char* name() const override { return "matmul"; }
+  bool CanQuantize() const override { return true; }
 
   std::string Details() const override {
-    constexpr const char* kActivations[] = {
-        " gelu", " gelu_tanh", " quick_gelu", " silu", " relu", " soft_cap", ""};
-    return std::string(InfoOf(weights_.kernel->weight_type).name) +
-           (weights_.bias.empty() ? "" : " bias") + (weights_.gated ? " gated" : "") +
-           kActivations[static_cast<size_t>(activation_)];
+    constexpr const char* kNames[] = {" gelu", " gelu_tanh", " quick_gelu",
+                                      " silu", " relu",      " soft_cap"};
+    const bool gated = weights_.gate != nullptr;
+    const bool biased = !weights_.bias.empty() || (gated && !weights_.gate->bias.empty());
+    return std::string(InfoOf(weights_.type).name) + (biased ? " bias" : "") +
+           (gated ? " gated" : "") +
+           (activation_ == Activation::kNone
+                ? ""
+                : kNames[static_cast<int>(activation_) - FUSENORM_APPLY_GELU]);
   }
 
   std::vector<ValueType> OutputTypes(std::span<const ValueType> inputs) const override {
-    RequireInputs(inputs, {{weights_.kernel->input_type, weights_.inputs}});
+    RequireInputs(inputs, {{input_type(), weights_.inputs}});
     return {ValueType::Floats(weights_.outputs)};
   }
 
   void Run(const OpCall& call) const override {
-    const Tensor& x = call.inputs[0];
-    const Tensor& y = call.outputs[0];
-    RunMatmul({.weights = &weights_,
-               .bias = weights_.bias.empty() ? nullptr : weights_.bias.data(),
-               .activation = activation_,
-               .cap = cap_,
-               .rows = call.tokens,
-               .x = x.data,
-               .x_stride = x.stride,
-               .y = y.Row(0),
-               .y_stride = y.stride},
-              call.pool);
+    const fusenorm_matrix weights = weights_.Public();
+    fusenorm_product_args args = fusenorm_product_args_init(&weights, call.tokens);
+    args.x = call.inputs[0].input();
+    args.y = call.outputs[0].output();
+    args.bias = weights_.Bias();
+    args.activation = static_cast<fusenorm_function>(activation_);
+    args.soft_cap = cap_;
+    fusenorm_matrix gate{};
+    if (weights_.gate != nullptr) {
+      gate = weights_.gate->Public();
+      args.gate = &gate;
+      args.gate_bias = weights_.gate->Bias();
+    }
+    RunProduct(args, call.pool);
   }
 
  private:

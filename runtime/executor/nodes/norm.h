@@ -1,4 +1,4 @@
-// A norm, alone or fused with the add before it.
+// A norm, alone or fused with the add before it. A last output of Q8_0 receives its result too.
 
 #ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_NORM_H_
 #define FUSENORM_RUNTIME_EXECUTOR_NODES_NORM_H_
@@ -7,6 +7,7 @@
 
 #include "runtime/executor/nodes/op.h"
 #include "runtime/ops/norm.h"
+#include "runtime/ops/pointwise.h"
 
 namespace fusenorm {
 
@@ -39,6 +40,7 @@ class NormOp final : public Op {
 
   const char* name() const override { return form_ == kAlone ? "norm" : "add_norm"; }
   bool IsNorm() const override { return true; }
+  bool CanQuantize() const override { return true; }
 
   std::string Details() const override {
     return std::string(weights_.kind == FUSENORM_RMS_NORM ? "rms" : "layer") +
@@ -65,6 +67,9 @@ class NormOp final : public Op {
     if (form_ != kAlone) args.residual = call.inputs[0].input();
     args.y = call.outputs[0].output();
     if (form_ == kAfterAddKeeps) args.sum = call.outputs[1].output();
+    if (call.outputs.size() > 1 && call.outputs.back().type == FUSENORM_Q8_0) {
+      return RunNormAndQuantize(args, call.outputs.back(), call.pool);
+    }
     RunNorm(args, call.pool);
   }
 

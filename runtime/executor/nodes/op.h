@@ -22,6 +22,7 @@ struct ValueType {
   size_t cols;
 
   static ValueType Floats(size_t cols) { return {FUSENORM_F32, cols}; }
+  static ValueType Quantized(size_t cols) { return {FUSENORM_Q8_0, cols}; }
   static ValueType Index() { return {kIndexType, 1}; }
 
   const TypeInfo& info() const { return type == kIndexType ? kInfoOf<int32_t> : InfoOf(type); }
@@ -59,6 +60,9 @@ class Op {
   virtual bool MixesTokens() const { return false; }
   // Whether a profile counts it towards the norms' share.
   virtual bool IsNorm() const { return false; }
+
+  // Whether its first output may be Q8_0 instead, with the bits that quantizing it would give.
+  virtual bool CanQuantize() const { return false; }
 
   // Allocates nothing.
   virtual void Run(const OpCall& call) const = 0;

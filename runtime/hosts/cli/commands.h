@@ -20,12 +20,13 @@ struct NormOptions {
 
 struct RunOptions {
   std::string folder;
-  std::optional<std::string> ids, output;
+  std::optional<std::string> ids, output, weights;
   bool profile = false, no_fuse = false, dump_graph = false;
 };
 
 struct GenerateOptions {
   std::string folder, ids;
+  std::optional<std::string> weights;
   int tokens = 32;
 };
 

@@ -8,6 +8,7 @@
 #include <new>
 
 #include "fusenorm/fusenorm.hpp"
+#include "fusenorm/product.h"
 #include "runtime/hosts/cli/commands.h"
 #include "runtime/hosts/cli/files.h"
 
@@ -25,6 +26,9 @@ void Info(fusenorm_pool* pool) {
   }
   std::printf("\ntarget:   %s\nthreads:  %zu\n", std::string(TargetName()).c_str(),
               fusenorm_pool_threads(pool));
+  const char* kernel = nullptr;
+  Check(fusenorm_product_kernel(FUSENORM_Q8_0, &kernel));
+  std::printf("int8:     %s\n", kernel);
 }
 
 // Rewrites a count without its leading zeros, which CLI11 would take for octal.
@@ -70,17 +74,19 @@ void DescribeNorm(CLI::App* norm, NormOptions& options) {
   norm->footer("Example:\n  fusenorm norm x.npy -o y.npy --kind rms --weight gamma.npy");
 }
 
-void AddFolder(CLI::App* command, std::string& folder) {
+void AddModel(CLI::App* command, std::string& folder, std::optional<std::string>& weights) {
   command->add_option("model", folder, "A Hugging Face folder: config.json and safetensors")
       ->required()
       ->type_name("MODEL_DIR");
+  AddOptional(command, "--weights", weights, "Quantize while loading: faster, and less accurate")
+      ->check(CLI::IsMember({"q8_0"}));
 }
 
 constexpr const char* kIdsHelp = "One sequence of token ids: a list, or a .npy file";
 constexpr const char* kIdsType = "1,2,3|IDS.npy";
 
 void DescribeRun(CLI::App* run, RunOptions& options) {
-  AddFolder(run, options.folder);
+  AddModel(run, options.folder, options.weights);
   CLI::Option* ids = AddOptional(run, "--ids", options.ids, kIdsHelp)->type_name(kIdsType);
   AddOptional(run, "-o,--output", options.output,
               "Receives float32 [tokens, vocabulary] logits, or an encoder's [tokens, hidden]")
@@ -88,7 +94,7 @@ void DescribeRun(CLI::App* run, RunOptions& options) {
       ->needs(ids);
   run->add_flag("--profile", options.profile, "Print the time by op, and the norms' share")
       ->needs(ids);
-  run->add_flag("--no-fuse", options.no_fuse, "Keep residual adds apart from norms; same output");
+  run->add_flag("--no-fuse", options.no_fuse, "Keep adds, norms and quantizing apart; same output");
   run->add_flag("--dump-graph", options.dump_graph, "Print the graph, one op a line");
   run->footer("Example:\n  fusenorm run gpt2/ --ids 15496,11,995 -o logits.npy --profile");
   run->callback([&options] {
@@ -98,7 +104,7 @@ void DescribeRun(CLI::App* run, RunOptions& options) {
 }
 
 void DescribeGenerate(CLI::App* generate, GenerateOptions& options) {
-  AddFolder(generate, options.folder);
+  AddModel(generate, options.folder, options.weights);
   generate->add_option("--ids", options.ids, kIdsHelp)->required()->type_name(kIdsType);
   generate->add_option("-n,--tokens", options.tokens, "The most tokens to add; 32 by default")
       ->transform(DecimalCount());

@@ -19,6 +19,14 @@
 namespace fusenorm::cli {
 namespace {
 
+Model Load(const std::string& folder, const std::optional<std::string>& weights, bool no_fuse,
+           fusenorm_pool* pool) {
+  fusenorm_model_options options = fusenorm_model_options_init();
+  options.no_fuse = no_fuse ? 1 : 0;
+  options.weights = weights ? weights->c_str() : nullptr;
+  return Model::Load(folder, pool, options);
+}
+
 // The library would say the same of a session's context, which is no word of the command line.
 void RequirePositions(const Model& model, size_t tokens, const char* what) {
   if (tokens <= model.info().max_positions) return;
@@ -95,9 +103,7 @@ void RunModel(const RunOptions& options, fusenorm_pool* pool) {
   const std::vector<int32_t> ids = options.ids ? ReadIds(*options.ids) : std::vector<int32_t>{};
   std::optional<OutputFile> file;
   if (options.output) file.emplace(*options.output);
-  fusenorm_model_options loading = fusenorm_model_options_init();
-  loading.no_fuse = options.no_fuse ? 1 : 0;
-  const Model model = Model::Load(options.folder, pool, loading);
+  const Model model = Load(options.folder, options.weights, options.no_fuse, pool);
   if (options.dump_graph) std::fputs(model.info().graph, stdout);
   if (ids.empty()) return;
 
@@ -112,7 +118,7 @@ void RunModel(const RunOptions& options, fusenorm_pool* pool) {
 
 void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
   const std::vector<int32_t> prompt = ReadIds(options.ids);
-  const Model model = Model::Load(options.folder, pool);
+  const Model model = Load(options.folder, options.weights, /*no_fuse=*/false, pool);
   if (model.info().causal == 0) {
     Throw(FUSENORM_INVALID_ARGUMENT, options.folder, " is a ", model.info().family,
           " encoder, and generate needs a decoder; use `fusenorm run`");

@@ -97,7 +97,7 @@ FUSENORM_API void fusenorm_pool_destroy(fusenorm_pool* pool);
 
 typedef FUSENORM_ENUM(fusenorm_type){
     FUSENORM_F32 = 0, FUSENORM_F16 = 1, FUSENORM_BF16 = 2,
-    /* For fusenorm_args.y alone: */
+    /* Quantized, for the operands that name them. fusenorm_args.y takes each: */
     FUSENORM_I8 = 3,   /* int8 codes; see y_scales and y_fixed_scale. */
     FUSENORM_Q8_0 = 4, /* ggml's block: 34 bytes per 32 values, aligned to 2. */
     FUSENORM_Q8_K = 5, /* ggml's block: 292 bytes per 256 values, aligned to 4. */

@@ -12,7 +12,9 @@
 
 #include "fusenorm/fusenorm.hpp"
 #include "fusenorm/model.hpp"
+#include "tests/support/attention_problem.h"
 #include "tests/support/channel_problem.h"
+#include "tests/support/product_problem.h"
 #include "tests/support/thread_pools.h"
 
 namespace fusenorm::test {
@@ -98,6 +100,20 @@ TEST(Stack, NoCallUsesMoreThanTheHeaderSays) {
       return FUSENORM_OK;
     });
   }
+  size_t product = 0;
+  size_t attention = 0;
+  for (int i = 0; i < 40; ++i) {
+    const ProductShape shape = RandomProductShape(random);
+    ProductProblem(random, shape)
+        .Solve(random, shape.outputs % 32 == 0 ? FUSENORM_Q8_0 : FUSENORM_F16,
+               [&](const auto& args) {
+                 product =
+                     std::max(product, StackUsedBy([&] { fusenorm_run_product(&args, &eager); }));
+               });
+    RandomAttentionProblem(random).Solve(random, FUSENORM_F16, [&](const auto& args) {
+      attention = std::max(attention, StackUsedBy([&] { fusenorm_run_attention(&args, &eager); }));
+    });
+  }
   std::vector<float> x(1 << 20, 1);
   const size_t long_row = StackUsedBy([&] { RmsNorm(x, x.size(), {}, x, 0, &eager); });
 
@@ -105,9 +121,11 @@ TEST(Stack, NoCallUsesMoreThanTheHeaderSays) {
   Session session(model, &eager);
   const size_t step = StackUsedBy([&] { session.Forward(std::vector<int32_t>(19, 1)); });
 
-  std::printf("stack bytes: rows %zu, a long row %zu, channels %zu, a model's step %zu\n", rows,
-              long_row, channels, step);
-  for (const size_t used : {rows, long_row, channels, step}) {
+  std::printf(
+      "stack bytes: rows %zu, a long row %zu, channels %zu, product %zu, attention %zu, a model's "
+      "step %zu\n",
+      rows, long_row, channels, product, attention, step);
+  for (const size_t used : {rows, long_row, channels, product, attention, step}) {
     EXPECT_GT(used, 4096u);
     EXPECT_LE(used, size_t{FUSENORM_STACK_BYTES});
   }

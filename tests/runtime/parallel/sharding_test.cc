@@ -169,11 +169,12 @@ void ExpectNodeShared(const Op& op, const std::vector<ValueType>& types,
   Floats y(tokens * cols);
   const Tensor output{y.data(), FUSENORM_F32, cols, cols * sizeof(float)};
   Floats own = Values((op.ScratchBytes(context) + op.CacheBytes(context)) / sizeof(float));
-  auto* bytes = reinterpret_cast<std::byte*>(own.data());
+  auto* scratch = reinterpret_cast<std::byte*>(own.data());
+  std::byte* cache = scratch + op.ScratchBytes(context);
   ExpectShared(
       std::string(op.name()) + " of " + std::to_string(tokens) + " x " + std::to_string(cols),
       microseconds, y, [&](auto* pool) {
-        op.Run({inputs, {&output, 1}, tokens, lengths, position, context, bytes, bytes, pool});
+        op.Run({inputs, {&output, 1}, tokens, lengths, position, context, scratch, cache, pool});
       });
 }
 
@@ -181,7 +182,8 @@ const Linear* Declare(WeightStore& store, Packing packing, size_t outputs, size_
   const auto read = [=](size_t, size_t count, void* rows) {
     std::memcpy(rows, Values(count * inputs).data(), count * inputs * sizeof(float));
   };
-  const Linear* matrix = store.Declare(packing, {{outputs, inputs, FUSENORM_F32, false, read, {}}});
+  const Linear* matrix =
+      store.Declare(packing, {{"matrix", outputs, inputs, FUSENORM_F32, false, read, {}}});
   store.Fill(nullptr);
   return matrix;
 }
@@ -218,7 +220,6 @@ TEST(Sharding, Matmul) {
   }
 }
 
-// A single query's keys are not shared out, so decoding gives at most a task for each head.
 TEST(Sharding, Attention) {
   const auto expect = [](const AttentionShape& shape, const std::vector<size_t>& lengths,
                          size_t position) {
@@ -231,6 +232,7 @@ TEST(Sharding, Attention) {
   };
   expect({9, 3, 64, true}, {170}, 0);
   expect({4, 1, 64, true}, {16}, 2000);
+  expect({4, 1, 256, true}, {1}, 8200);
   expect({64, 8, 64, true}, {1}, 2000);
   expect({12, 12, 32, false}, {150}, 0);
   expect({12, 12, 32, false}, std::vector<size_t>(32, 16), 0);

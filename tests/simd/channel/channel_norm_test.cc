@@ -9,9 +9,9 @@
 
 #include "fusenorm/fusenorm.hpp"
 #include "runtime/ops/channel_checks.h"
-#include "tests/simd/norm/golden_hashes.h"
 #include "tests/support/channel_problem.h"
 #include "tests/support/float_modes.h"
+#include "tests/support/golden_hashes.h"
 #include "tests/support/norm_reference.h"
 #include "tests/support/thread_pools.h"
 

@@ -8,8 +8,8 @@
 #include <string_view>
 
 #include "fusenorm/fusenorm.hpp"
-#include "tests/simd/norm/golden_hashes.h"
 #include "tests/support/float_modes.h"
+#include "tests/support/golden_hashes.h"
 #include "tests/support/norm_reference.h"
 
 namespace fusenorm::test {

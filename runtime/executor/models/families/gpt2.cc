@@ -55,7 +55,7 @@ void BuildGpt2(const io::Config& config, TensorReader& tensors, Transformer& mod
              conv1d(layer + "mlp.c_proj", width, inner)};
     hidden = PreNormBlock(g, hidden, w);
   }
-  g.output = g.Apply(MatmulOp(vocabulary.head), {Norm(g, hidden, tensors.Norm("ln_f", norm))});
+  g.output = Multiply(g, Norm(g, hidden, tensors.Norm("ln_f", norm)), MatmulOp(vocabulary.head));
 }
 
 }  // namespace fusenorm

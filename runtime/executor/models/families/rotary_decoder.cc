@@ -80,7 +80,7 @@ void RotaryDecoder::Build(TensorReader& tensors, Transformer& model) const {
   }
   state = Norm(g, state, ReadNorm(*this, tensors, "norm", hidden));
   const Activation capped = logit_cap != 0 ? Activation::kSoftCap : Activation::kNone;
-  g.output = g.Apply(MatmulOp(words.head, capped, logit_cap), {state});
+  g.output = Multiply(g, state, MatmulOp(words.head, capped, logit_cap));
 }
 
 }  // namespace fusenorm

@@ -1,4 +1,4 @@
-"""Fused normalization kernels for NumPy arrays and torch tensors, and a small model executor.
+"""Fused norms, products and attention for NumPy arrays and torch tensors, and a model executor.
 
 The submodules fusenorm.torch, fusenorm.onnx and fusenorm.text load on first use.
 """
@@ -8,9 +8,11 @@ import os
 from types import ModuleType
 
 from . import _native
+from ._attention import attention
 from ._channels import batch_norm, group_norm, instance_norm, min_max_scale
 from ._model import Model, ModelInfo, Session
 from ._native import ContextFullError, get_num_threads, set_num_threads, target
+from ._product import PackedMatrix, product
 from ._rows import (
     MOMENTS,
     add_layer_norm,
@@ -28,9 +30,11 @@ __all__ = [
     "ContextFullError",
     "Model",
     "ModelInfo",
+    "PackedMatrix",
     "Session",
     "add_layer_norm",
     "add_rms_norm",
+    "attention",
     "batch_norm",
     "compute_moments",
     "get_num_threads",
@@ -39,6 +43,7 @@ __all__ = [
     "layer_norm",
     "merge_moments",
     "min_max_scale",
+    "product",
     "rms_norm",
     "set_num_threads",
     "target",

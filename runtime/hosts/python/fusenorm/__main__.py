@@ -31,6 +31,9 @@ def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("model", metavar="MODEL", help="a folder, or a Hugging Face name")
     common.add_argument("--revision", help="a branch, tag or commit of a Hugging Face name")
+    common.add_argument(
+        "--weights", choices=["q8_0"], help="quantize while loading: faster, and less accurate"
+    )
     common.add_argument("--threads", type=_count, default=0, help="default: every core")
     parser = argparse.ArgumentParser(prog="python -m fusenorm", description="Runs a model on text.")
     parser.add_argument("--version", action="version", version=__version__)
@@ -104,7 +107,7 @@ def main() -> None:
         from .text import TextModel
 
         set_num_threads(args.threads)
-        model = TextModel(args.model, revision=args.revision)
+        model = TextModel(args.model, revision=args.revision, weights=args.weights)
         if args.command == "generate":
             _generate(model, args)
         else:

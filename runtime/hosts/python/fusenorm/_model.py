@@ -51,9 +51,14 @@ class Model:
         self.info = ModelInfo(**native.info())
 
     @classmethod
-    def load(cls, folder: str | os.PathLike[str], *, no_fuse: bool = False) -> Model:
-        """Loads a Hugging Face folder: config.json and safetensors."""
-        return cls(_native.Model.load(os.fsencode(folder), bool(no_fuse)))
+    def load(
+        cls, folder: str | os.PathLike[str], weights: str | None = None, *, no_fuse: bool = False
+    ) -> Model:
+        """Loads a Hugging Face folder: config.json and safetensors.
+
+        `weights="q8_0"` quantizes the matrices: faster, smaller and less accurate.
+        """
+        return cls(_native.Model.load(os.fsencode(folder), weights, bool(no_fuse)))
 
     @property
     def end_ids(self) -> tuple[int, ...]:

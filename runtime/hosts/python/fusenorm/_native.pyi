@@ -1,7 +1,7 @@
 """The compiled extension. Its functions write into arrays that the caller has allocated."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,9 +48,39 @@ def channel_norm(
 ) -> None: ...
 def is_channels_last(x: object, /) -> bool: ...
 
+# A packed matrix is its fusenorm_type, outputs, inputs and memory.
+_Matrix: TypeAlias = tuple[int, int, int, NDArray[np.uint8]]
+
+def matrix_bytes(type: int, outputs: int, inputs: int, /) -> int: ...
+def pack(matrix: _Matrix, weights: object, /) -> None: ...
+def unpack(matrix: _Matrix, out: object, /) -> None: ...
+def product(
+    x: object,
+    weights: _Matrix,
+    bias: object,
+    gate: _Matrix | None,
+    gate_bias: object,
+    activation: int,
+    soft_cap: float,
+    out: object,
+    /,
+) -> None: ...
+def attention(
+    q: object,
+    k: object,
+    v: object,
+    mask: object,
+    causal: bool,
+    window: int,
+    scale: float | None,
+    soft_cap: float,
+    out: object,
+    /,
+) -> None: ...
+
 class Model:
     @staticmethod
-    def load(folder: bytes, no_fuse: bool, /) -> Model: ...
+    def load(folder: bytes, weights: str | None, no_fuse: bool, /) -> Model: ...
     def info(self) -> dict[str, Any]: ...
     def end_ids(self) -> tuple[int, ...]: ...
     def begin_ids(self) -> tuple[int, ...]: ...

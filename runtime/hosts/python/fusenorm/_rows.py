@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, ArrayT, empty, require_array, tracked, writable
+from ._types import BLOCKS, DTYPES
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -20,8 +21,6 @@ MOMENTS = np.dtype([("count", "u8"), ("mean", "f8"), ("m2", "f8")])
 """Welford's state for some values: how many, their mean, and their summed squared deviations."""
 
 _NDARRAY = np.ndarray  # NumPy's module has a __getattr__, which slows every look-up in it.
-_DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
-_BLOCKS = {"q8_0": (32, 34), "q8_k": (256, 292)}  # Values and bytes.
 
 
 class Options(TypedDict, total=False):
@@ -142,10 +141,10 @@ def _as_bytes(moments: NDArray[np.void]) -> NDArray[np.uint8]:
 
 
 def _new_result(x: Any, axis: int, y_type: str | None) -> Any:
-    if y_type not in _BLOCKS:
-        return empty("x", x, _DTYPES.get(y_type or ""))
+    if y_type not in BLOCKS:
+        return empty("x", x, DTYPES.get(y_type or ""))
     require_array("x", x)
-    values, size = _BLOCKS[y_type]
+    values, size = BLOCKS[y_type]
     return empty("x", x, "uint8", (*x.shape[:axis], math.prod(x.shape[axis:]) // values * size))
 
 

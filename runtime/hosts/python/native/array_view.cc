@@ -197,6 +197,22 @@ std::optional<size_t> ArrayView::RowStride(size_t axis) const {
   return stride == 0 ? row_bytes : stride;
 }
 
+std::optional<std::array<size_t, 2>> ArrayView::NestedStrides() const {
+  if (usable_ && low_ == high_) return {{0, 0}};
+  auto span = static_cast<int64_t>(element_bytes_);
+  if (!usable_ || (shape_[2] != 1 && strides_[2] != span)) return std::nullopt;
+  span *= shape_[2];
+  std::array<size_t, 2> strides{};
+  const size_t inner = strides_[0] < strides_[1] ? 0 : 1;
+  for (const size_t axis : {inner, 1 - inner}) {
+    if (shape_[axis] == 1) continue;
+    if (strides_[axis] < span) return std::nullopt;
+    strides[axis] = strides_[axis];
+    span += (shape_[axis] - 1) * strides_[axis];
+  }
+  return strides;
+}
+
 bool ArrayView::IsChannelsLast() const {
   if (!usable_ || rank_ < 3 || RowStride(0).has_value()) return false;
   auto expected = static_cast<int64_t>(element_bytes_);

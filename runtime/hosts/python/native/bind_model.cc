@@ -3,6 +3,7 @@
 #include <nanobind/ndarray.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "fusenorm/model.hpp"
 #include "runtime/hosts/python/native/bindings.h"
@@ -14,9 +15,25 @@ namespace {
 template <class T>
 using Vector = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 
-Model Load(const nb::bytes& folder, bool no_fuse) {
+// Lives as long as `weights`. The library knows which names there are.
+const char* ToWeights(nb::handle weights) {
+  if (weights.is_none()) return nullptr;
+  if (!nb::isinstance<nb::str>(weights)) {
+    nb::raise_type_error("weights is of type %s; it must be 'q8_0' or None",
+                         nb::inst_name(weights).c_str());
+  }
+  const char* name = nb::borrow<nb::str>(weights).c_str();
+  if (name == nullptr) nb::raise_python_error();
+  if (std::strlen(name) != nb::len(weights)) {
+    RaiseValueError("weights is %s; it must be 'q8_0' or None", nb::repr(weights).c_str());
+  }
+  return name;
+}
+
+Model Load(const nb::bytes& folder, nb::handle weights, bool no_fuse) {
   fusenorm_model_options options = fusenorm_model_options_init();
   options.no_fuse = no_fuse;
+  options.weights = ToWeights(weights);
   const std::string path(folder.c_str(), folder.size());
   if (path.find('\0') != std::string::npos) RaiseValueError("folder has a null character");
   const std::shared_ptr<ThreadPool> pool = OwnPool();
@@ -128,7 +145,7 @@ nb::dict Profile(const Session& session) {
 
 void BindModel(nb::module_& module) {
   nb::class_<Model>(module, "Model")
-      .def_static("load", Load)
+      .def_static("load", Load, nb::arg(), nb::arg().none(), nb::arg())
       .def("info", DescribeModel)
       .def("end_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_END_TOKEN); })
       .def("begin_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_BEGIN_TOKEN); })

@@ -28,15 +28,6 @@ fusenorm_gate_position ToGatePosition(nb::handle value) {
   RaiseValueError("gate_position is %s; it must be 'before' or 'after'", nb::repr(value).c_str());
 }
 
-// The library would take 0 for a field that was left unset, and so for 1.
-float ToScale(const char* name, nb::handle value) {
-  const float scale = ToFloat(name, value);
-  if (scale == 0) {
-    RaiseValueError("%s is %s; it must not be 0 in float32", name, nb::str(value).c_str());
-  }
-  return scale;
-}
-
 void ReadOptions(const nb::dict& keywords, fusenorm_args& args, Options& options) {
   for (const auto& [key, value] : keywords) {
     const char* name = nb::borrow<nb::str>(key).c_str();
@@ -99,7 +90,7 @@ struct OutputType {
   size_t alignment;
 };
 
-// In the order of fusenorm_type. _rows.py allocates by the same figures.
+// In the order of fusenorm_type. _types.py allocates by the same figures.
 constexpr std::array<OutputType, 6> kOutputTypes = {{
     {"f32", Element::kF32, "float32, as y_type is 'f32'", 1, 0, 1},
     {"f16", Element::kF16, "float16, as y_type is 'f16'", 1, 0, 1},

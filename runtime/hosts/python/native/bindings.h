@@ -17,6 +17,8 @@ void DefineUnchecked(nanobind::module_& module, const char* name,
 
 void BindRows(nanobind::module_& module);
 void BindChannels(nanobind::module_& module);
+void BindProduct(nanobind::module_& module);
+void BindAttention(nanobind::module_& module);
 void BindModel(nanobind::module_& module);
 
 }  // namespace fusenorm::python

@@ -50,6 +50,8 @@ void Bind(nb::module_& module) {
 
   BindRows(module);
   BindChannels(module);
+  BindProduct(module);
+  BindAttention(module);
   BindModel(module);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdarg>
+#include <vector>
 
 namespace fusenorm::python {
 namespace {
@@ -45,8 +46,28 @@ Operand& Operand::RequireCount(size_t count) {
                   count);
 }
 
+Operand& Operand::RequireRows(Shape leading, size_t cols) {
+  constexpr size_t kValues = 32, kBytes = 34;
+  q8_0_ = element() == Element::kU8;
+  if (q8_0_ && cols % kValues != 0) {
+    RaiseValueError("%s is Q8_0, which needs rows that are a multiple of %zu, not %zu", name_,
+                    kValues, cols);
+  }
+  q8_0_ ? AlignTo(2) : static_cast<void>(RequireFloat());
+  std::vector<int64_t> shape(leading.begin(), leading.end());
+  shape.push_back(static_cast<int64_t>(q8_0_ ? cols / kValues * kBytes : cols));
+  return RequireShape(shape).RowsBefore(leading.size());
+}
+
 bool Operand::FindStride() {
   if (channels_last_) return true;
+  if (heads_) {
+    const std::optional<std::array<size_t, 2>> strides = NestedStrides();
+    if (!strides) return false;
+    stride_ = (*strides)[0];
+    head_stride_ = (*strides)[1];
+    return true;
+  }
   const std::optional<size_t> stride = RowStride(axis_);
   stride_ = axis_ == 0 ? 0 : stride.value_or(0);
   return stride && ((reinterpret_cast<uintptr_t>(data()) | stride_) & (alignment_ - 1)) == 0;
@@ -60,7 +81,7 @@ bool Operand::IsInPlaceWith(const Operand& output) const {
 void Operand::ReplaceWithCopy() {
   if (written_) destination_ = nb::borrow(array());
   Open(name_, Helper("dense_copy")(array(), channels_last_));
-  stride_ = 0;
+  stride_ = head_stride_ = 0;
 }
 
 Operand& Operands::Add(const char* name, nb::handle array, bool written) {
@@ -114,6 +135,14 @@ float ToFloat(const char* name, nb::handle value) {
                          nb::inst_name(value).c_str());
   }
   return static_cast<float>(number);
+}
+
+float ToScale(const char* name, nb::handle value) {
+  const float scale = ToFloat(name, value);
+  if (scale == 0) {
+    RaiseValueError("%s is %s; it must not be 0 in float32", name, nb::str(value).c_str());
+  }
+  return scale;
 }
 
 int64_t ToInteger(const char* name, nb::handle value) {

@@ -8,6 +8,7 @@
 
 #include <array>
 
+#include "fusenorm/attention.h"
 #include "fusenorm/fusenorm.hpp"
 #include "runtime/hosts/python/native/array_view.h"
 #include "runtime/hosts/python/native/python_threads.h"
@@ -37,19 +38,31 @@ class Operand : public ArrayView {
   // It is channels-last, and the kernel is told so.
   void KeepChannelsLast() { channels_last_ = true; }
 
+  // It is [tokens, heads, head_dim], and the kernel takes both strides.
+  Operand& AsHeads() {
+    heads_ = true;
+    return *this;
+  }
+
+  // Its last axis is a row of `cols` floats or, if its elements are bytes, of Q8_0's blocks. The
+  // axes before that are `leading`.
+  Operand& RequireRows(Shape leading, size_t cols);
+
   // Its address must be a multiple of `bytes`, as must its stride.
   void AlignTo(size_t bytes) { alignment_ = bytes; }
 
   // These are valid after Operands::Settle. An absent operand gives zeros.
-  fusenorm_input input() const { return {data(), static_cast<fusenorm_type>(element()), stride_}; }
-  fusenorm_output output() const {
-    return {data(), static_cast<fusenorm_type>(element()), stride_};
-  }
+  fusenorm_input input() const { return {data(), type(), stride_}; }
+  fusenorm_output output() const { return {data(), type(), stride_}; }
+  fusenorm_heads heads() const { return {data(), type(), stride_, head_stride_}; }
   float* floats() const { return reinterpret_cast<float*>(data()); }
 
  private:
   friend class Operands;
 
+  fusenorm_type type() const {
+    return q8_0_ ? FUSENORM_Q8_0 : static_cast<fusenorm_type>(element());
+  }
   bool FindStride();
   bool IsInPlaceWith(const Operand& output) const;
   void ReplaceWithCopy();
@@ -58,9 +71,12 @@ class Operand : public ArrayView {
   bool written_ = false;
   bool in_place_ = false;
   bool channels_last_ = false;
+  bool heads_ = false;
+  bool q8_0_ = false;
   size_t axis_ = 0;
   size_t alignment_ = 1;
   size_t stride_ = 0;
+  size_t head_stride_ = 0;
   nb::object destination_;  // The caller's array, if the kernel writes to a copy.
 };
 
@@ -106,6 +122,8 @@ class Operands {
 
 // A parameter as a number, or an error that names it.
 float ToFloat(const char* name, nb::handle value);
+// Not 0, which the library would take for a field that was left unset.
+float ToScale(const char* name, nb::handle value);
 int64_t ToInteger(const char* name, nb::handle value);
 size_t ToSize(const char* name, nb::handle value);
 

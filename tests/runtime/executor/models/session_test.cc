@@ -270,7 +270,8 @@ TEST(Session, MemoryGrowsNoFasterThanTheContext) {
     const Model model = exact::Stack(exact::SmallConfig(causal), 2, FUSENORM_F32, true).Build();
     const fusenorm_session_info small = Session(model, nullptr, 1024).info();
     const fusenorm_session_info large = Session(model, nullptr, 10240).info();
-    EXPECT_LE(large.arena_bytes, small.arena_bytes * (causal ? 1 : 10));
+    EXPECT_LE(large.arena_bytes,
+              causal ? small.arena_bytes + large.cache_bytes / 100 : small.arena_bytes * 10);
     EXPECT_EQ(large.cache_bytes, small.cache_bytes * 10);
   }
 }

@@ -56,6 +56,20 @@ def test_output_is_within_1e_4_of_the_largest(case):
     assert error <= 1e-4
 
 
+def test_q8_0_stays_close_on_real_text(case, tmp_path):
+    fusenorm("run", case, "-o", tmp_path / "out.npy", "--weights", "q8_0")
+    exact, output = (torch.tensor(np.load(p)).double() for p in (case.output, tmp_path / "out.npy"))
+    if case.name == ENCODER:
+        cosine = torch.cosine_similarity(exact.mean(0), output.mean(0), 0)
+        print(f"\n{case.name}: cosine {cosine:.5f}")
+        assert 0.999 <= cosine < 1 - 1e-6
+    else:
+        exact, output = exact.log_softmax(-1), output.log_softmax(-1)
+        divergence = (exact.exp() * (exact - output)).sum(-1).mean()
+        print(f"\n{case.name}: mean KL divergence {divergence:.4f}")
+        assert 1e-6 < divergence < (0.008 if "SmolLM2" in case.name else 0.1)
+
+
 @pytest.mark.parametrize("option", ["--no-fuse", "--threads=1"])
 def test_bits_do_not_depend_on_fusion_or_threads(case, option, tmp_path):
     fusenorm("run", case, "-o", tmp_path / "out.npy", option)

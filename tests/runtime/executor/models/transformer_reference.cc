@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numbers>
 #include <numeric>
 
 namespace fusenorm::exact {
@@ -24,26 +23,6 @@ Layer RandomLinear(std::mt19937& random, size_t outputs, size_t inputs, fusenorm
   const float scale = 2 / std::sqrt(static_cast<float>(inputs));
   return {{Uniform(random, outputs * inputs, scale), type},
           {Uniform(random, bias ? outputs : 0), type}};
-}
-
-double Activate(double x, Activation activation, double cap) {
-  switch (activation) {
-    case Activation::kGelu:
-      return x * std::erfc(-x / std::numbers::sqrt2) / 2;
-    case Activation::kGeluTanh:
-      return x * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
-    case Activation::kQuickGelu:
-      return x / (1 + std::exp(-1.702 * x));
-    case Activation::kSilu:
-      return x / (1 + std::exp(-x));
-    case Activation::kRelu:
-      return std::max(x, 0.0);
-    case Activation::kSoftCap:
-      return cap * std::tanh(x / cap);
-    case Activation::kNone:
-      break;
-  }
-  return x;
 }
 
 Doubles Linear(const Doubles& x, size_t inputs, const Layer& layer) {
@@ -179,7 +158,10 @@ Doubles Stack::SelfAttention(const Doubles& x, const Block& block) const {
 }
 
 Doubles Stack::FeedForward(const Doubles& x, const Block& block) const {
-  const auto activation = static_cast<Activation>(config_.activation);
+  constexpr fusenorm_function kFunctions[] = {FUSENORM_APPLY_GELU, FUSENORM_APPLY_GELU_TANH,
+                                              FUSENORM_APPLY_QUICK_GELU, FUSENORM_APPLY_SILU,
+                                              FUSENORM_APPLY_RELU};
+  const fusenorm_function activation = kFunctions[config_.activation];
   const Doubles gate = Linear(x, config_.hidden, block.gate);
   Doubles up = Linear(x, config_.hidden, block.up);
   for (size_t i = 0; i < up.size(); ++i) {

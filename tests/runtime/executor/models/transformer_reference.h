@@ -11,10 +11,12 @@
 #include "runtime/executor/nodes/attention.h"
 #include "runtime/executor/nodes/matmul.h"
 #include "tests/support/executor_support.h"
+#include "tests/support/product_problem.h"
 
 namespace fusenorm::exact {
 
-using Doubles = std::vector<double>;
+using test::Activate;
+using test::Doubles;
 
 // A weight and a bias, either of which may be empty.
 struct Layer {
@@ -26,7 +28,6 @@ struct Layer {
 Layer RandomLinear(std::mt19937& random, size_t outputs, size_t inputs, fusenorm_type type,
                    bool bias);
 
-double Activate(double x, Activation activation, double cap = 0);
 Doubles Linear(const Doubles& x, size_t inputs, const Layer& layer);
 Doubles Attend(const Doubles& q, const Doubles& k, const Doubles& v, const AttentionShape& shape);
 

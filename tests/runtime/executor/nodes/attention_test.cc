@@ -1,4 +1,4 @@
-// Attention against float64, and its bits however a sequence is cut.
+// Attention's node and its KV cache against float64, and its bits however a sequence is cut.
 
 #include <algorithm>
 #include <cmath>
@@ -9,11 +9,10 @@ namespace fusenorm {
 namespace {
 
 struct Sequence {
-  Sequence(const AttentionShape& shape, size_t tokens, float spread = 2)
-      : shape(shape), tokens(tokens) {
+  Sequence(const AttentionShape& shape, size_t tokens) : shape(shape), tokens(tokens) {
     std::mt19937 random(tokens);
-    q = Uniform(random, tokens * shape.heads * shape.head_dim, spread);
-    k = Uniform(random, tokens * shape.kv_heads * shape.head_dim, spread);
+    q = Uniform(random, tokens * shape.heads * shape.head_dim, 2);
+    k = Uniform(random, tokens * shape.kv_heads * shape.head_dim, 2);
     v = Uniform(random, k.size());
   }
 
@@ -46,7 +45,7 @@ struct Sequence {
   std::vector<float> q, k, v;
 };
 
-TEST(Attention, MatchesFloat64AtAnyShape) {
+TEST(AttentionNode, MatchesFloat64AtAnyShape) {
   std::mt19937 random(1);
   for (size_t trial = 0; trial < 60; ++trial) {
     AttentionShape shape;
@@ -62,7 +61,7 @@ TEST(Attention, MatchesFloat64AtAnyShape) {
   }
 }
 
-TEST(Attention, MatchesFloat64OverSeveralKeyBlocks) {
+TEST(AttentionNode, MatchesFloat64OverSeveralKeyBlocks) {
   const AttentionShape shapes[] = {
       {1, 1, 5, false}, {2, 1, 3, true}, {1, 1, 4, true, 130}, {1, 1, 4, true, 3, 1, 2}};
   for (const AttentionShape& shape : shapes) {
@@ -71,12 +70,7 @@ TEST(Attention, MatchesFloat64OverSeveralKeyBlocks) {
   }
 }
 
-TEST(Attention, ScoresBeyondTheRangeOfExpAreHarmless) {
-  Sequence sequence({1, 1, 1, true}, 140, /*spread=*/100);
-  EXPECT_TRUE(Close(sequence.Run(140), sequence.Expected(), 1e-3));
-}
-
-TEST(Attention, BitsDependOnNeitherTheStepsNorTheShards) {
+TEST(AttentionNode, BitsDependOnNeitherTheStepsNorTheShards) {
   EagerPool pool(5);
   for (const size_t window : {0, 1, 21, 129}) {
     Sequence sequence({2, 1, 5, true, window}, 270);
@@ -84,19 +78,6 @@ TEST(Attention, BitsDependOnNeitherTheStepsNorTheShards) {
     for (const size_t step : {1, 7, 128}) {
       EXPECT_TRUE(SameBits(sequence.Run(step, &pool), whole)) << window << ", " << step;
     }
-  }
-}
-
-TEST(Attention, ANonFiniteTokenReachesOnlyThoseThatSeeIt) {
-  constexpr size_t kDim = 4;
-  Sequence sequence({1, 1, kDim, true, /*window=*/2}, 12);
-  const std::vector<float> clean = sequence.Run(12);
-  sequence.k[3 * kDim] = NAN;
-  sequence.v[3 * kDim] = INFINITY;
-  const std::vector<float> y = sequence.Run(12);
-  for (size_t i = 0; i < y.size(); ++i) {
-    const bool sees = i / kDim == 3 || i / kDim == 4;
-    EXPECT_TRUE(sees ? std::isnan(y[i]) : y[i] == clean[i]) << i;
   }
 }
 

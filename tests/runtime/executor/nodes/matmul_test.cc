@@ -1,7 +1,8 @@
-// Packing, the matrix product, its activations and table look-up, against float64.
+// The weight store, and the product's and the look-up's nodes over it, against float64.
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "runtime/executor/models/weight_store.h"
 #include "runtime/executor/nodes/embed.h"
@@ -29,7 +30,7 @@ MatrixSource SourceOf(const Layer& layer, size_t inputs, bool transposed = false
     }
   };
   const std::vector<float> bias(layer.bias.values.begin(), layer.bias.values.end());
-  return {outputs, inputs, layer.weight.type, transposed, read, bias};
+  return {"layer", outputs, inputs, layer.weight.type, transposed, read, bias};
 }
 
 // Runs an op of one input. Fails the test if it writes between the rows of its output.
@@ -57,7 +58,7 @@ std::vector<float> Multiply(Packing packing, const std::vector<MatrixSource>& so
   WeightStore store;
   const Linear* matrix = store.Declare(packing, sources);
   store.Fill(pool);
-  return RunOp(MatmulOp(matrix, activation, /*cap=*/50), x, matrix->inputs, matrix->outputs, pool);
+  return RunOp(MatmulOp(matrix, activation), x, matrix->inputs, matrix->outputs, pool);
 }
 
 TEST(Matmul, MatchesFloat64AtAnyShapeTypeAndLayout) {
@@ -111,7 +112,7 @@ TEST(Matmul, GateMultipliesTheActivatedFirstMatrixByTheSecond) {
     const Doubles gates = exact::Linear({x.begin(), x.end()}, 11, gate);
     Doubles expected = exact::Linear({x.begin(), x.end()}, 11, up);
     for (size_t i = 0; i < gates.size(); ++i)
-      expected[i] *= exact::Activate(gates[i], Activation::kSilu);
+      expected[i] *= exact::Activate(gates[i], FUSENORM_APPLY_SILU);
     ASSERT_TRUE(Close(
         Multiply(Packing::kGated, {SourceOf(gate, 11), SourceOf(up, 11)}, x, Activation::kSilu),
         expected, 3e-6))
@@ -119,45 +120,31 @@ TEST(Matmul, GateMultipliesTheActivatedFirstMatrixByTheSecond) {
   }
 }
 
-TEST(Matmul, ActivationsMatchFloat64AndKeepNaN) {
-  std::vector<float> x = {0, 1e-30f, -1e-30f, 100, -100, 1e4f, -1e4f, 3e38f, -3e38f};
-  for (int i = -1000; i <= 1000; ++i) x.push_back(static_cast<float>(i) * 0.0213f);
-  const Layer identity{{{1.0f}, FUSENORM_F32}, {}};
-  const std::vector<MatrixSource> sources = {SourceOf(identity, 1)};
-  for (int index = 0; index <= static_cast<int>(Activation::kNone); ++index) {
-    const auto activation = static_cast<Activation>(index);
-    Doubles expected(x.begin(), x.end());
-    for (double& y : expected) y = exact::Activate(y, activation, /*cap=*/50);
-    EXPECT_TRUE(Close(Multiply(Packing::kStacked, sources, x, activation), expected, 4e-7))
-        << index;
-    EXPECT_TRUE(std::isnan(Multiply(Packing::kStacked, sources, {NAN}, activation)[0])) << index;
-  }
-}
-
-TEST(Matmul, BitsDependOnNeitherTheOtherRowsNorTheShards) {
+TEST(WeightStore, QuantizesTheSameFromEitherLayoutAndForEitherUse) {
   std::mt19937 random(5);
-  constexpr size_t kInputs = 13;
-  constexpr size_t kOutputs = 140;
-  const std::vector<float> x = Uniform(random, 53 * kInputs);
-  for (const fusenorm_type type : kTypes) {
-    const Layer layer = RandomLinear(random, kOutputs, kInputs, type, /*bias=*/true);
-    const auto run = [&](const std::vector<float>& rows, Pool* pool) {
-      return Multiply(Packing::kStacked, {SourceOf(layer, kInputs)}, rows, Activation::kGelu, pool);
-    };
-    const std::vector<float> whole = run(x, nullptr);
-    for (const size_t threads : {2, 3, 100}) {
-      EagerPool pool(threads);
-      EXPECT_TRUE(SameBits(run(x, &pool), whole));
-      EXPECT_TRUE(
-          SameBits(run({x.end() - kInputs, x.end()}, &pool), std::span(whole).last(kOutputs)));
-    }
+  constexpr size_t kOutputs = 75, kInputs = 1120;
+  const Layer layer = RandomLinear(random, kOutputs, kInputs, FUSENORM_F32, /*bias=*/false);
+  std::vector<int32_t> ids(kOutputs);
+  std::iota(ids.begin(), ids.end(), 0);
+  const auto read_back = [&](Packing packing, bool transposed) {
+    WeightStore store(/*quantizes=*/true);
+    const EmbedOp op({store.Declare(packing, {SourceOf(layer, kInputs, transposed)})});
+    store.Fill(nullptr);
+    return RunOp(op, ids, 1, kInputs);
+  };
+  const std::vector<float> table = read_back(Packing::kRows, /*transposed=*/false);
+  const double half_step = 2 / std::sqrt(kInputs) / 254;
+  EXPECT_TRUE(Close(table, layer.weight.values, half_step * 1.13));  // The scale is rounded too.
+  EXPECT_FALSE(Close(table, layer.weight.values, half_step / 2));
+  for (const bool transposed : {false, true}) {
+    EXPECT_TRUE(SameBits(read_back(Packing::kStacked, transposed), table));
   }
 }
 
 TEST(WeightStore, ReportsASourceThatFailsToRead) {
   const auto read = [](size_t, size_t, void*) { Fail(FUSENORM_BAD_FILE, "cut short"); };
   WeightStore store;
-  store.Declare(Packing::kRows, {{3, 3, FUSENORM_F32, false, read, {}}});
+  store.Declare(Packing::kRows, {{"table", 3, 3, FUSENORM_F32, false, read, {}}});
   EXPECT_THROW(store.Fill(nullptr), Failure);
 }
 

@@ -27,14 +27,20 @@ _BATCH = 64  # Texts in one step, which bounds the memory of their hidden states
 class TextModel:
     """A model with its tokenizer, from a folder or a Hugging Face name.
 
-    `revision` is a branch, tag or commit of that name.
+    `revision` is a branch, tag or commit of that name. `weights` is as in Model.load.
     """
 
-    def __init__(self, name: str | os.PathLike[str], *, revision: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str | os.PathLike[str],
+        *,
+        revision: str | None = None,
+        weights: str | None = None,
+    ) -> None:
         self._files = Files(os.fspath(name), revision)
         self._prefix = encoder_prefix(self._files)
         self.folder = self._files.folder
-        self.model = _load_model(self._files, self._prefix)
+        self.model = _load_model(self._files, self._prefix, weights)
         self.tokenizer = _load_tokenizer(self._files, self._prefix)
         fetch_recipe(self._files)
         self._lock = threading.Lock()  # The tokenizer keeps a call's truncation as its state.
@@ -156,16 +162,16 @@ class TextModel:
         return ids
 
 
-def _load_model(files: Files, prefix: str) -> Model:
+def _load_model(files: Files, prefix: str, weights: str | None) -> Model:
     folder = files.folder / prefix
     if files.commit:
         files.fetch(*(f"{prefix}{kind}config.json" for kind in ("", "generation_", "adapter_")))
         if not any(folder.glob("model*.safetensors*")):
             # A model that is not supported is refused before its weights are missed.
             with contextlib.suppress(OSError):
-                Model.load(folder)
+                Model.load(folder, weights)
         files.fetch(prefix + "model*.safetensors*")
-    return Model.load(folder)
+    return Model.load(folder, weights)
 
 
 def _load_tokenizer(files: Files, prefix: str) -> Any:

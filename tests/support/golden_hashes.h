@@ -4,8 +4,8 @@
 // A deliberate change to the arithmetic or to the draws changes them; the failure prints the new
 // one.
 
-#ifndef FUSENORM_TESTS_SIMD_NORM_GOLDEN_HASHES_H_
-#define FUSENORM_TESTS_SIMD_NORM_GOLDEN_HASHES_H_
+#ifndef FUSENORM_TESTS_SUPPORT_GOLDEN_HASHES_H_
+#define FUSENORM_TESTS_SUPPORT_GOLDEN_HASHES_H_
 
 #include <gtest/gtest.h>
 
@@ -29,6 +29,13 @@ inline constexpr Golden kNormHashes[] = {
 
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 
+inline constexpr Golden kProductHash = {5, 0x400E65D6AE74F9CF};
+inline constexpr Golden kAttentionHash = {6, 0xC8D4A2FA382D8F0C};
+
+// Whole models, in float32 and then in Q8_0. Their seeds draw the tokens.
+inline constexpr Golden kFamiliesHash = {7, 0x8033666E7087FAAD};
+inline constexpr Golden kBlocksHashes[] = {{8, 0x150D0982324FC29C}, {9, 0xF587B9B094CBA8DB}};
+
 inline void ExpectGolden(const Golden& golden, uint64_t hash) {
   if (TargetName() == "baseline") {
     std::puts("hash skipped: the baseline has no FMA, and does not promise the same bits");
@@ -40,4 +47,4 @@ inline void ExpectGolden(const Golden& golden, uint64_t hash) {
 
 }  // namespace fusenorm::test
 
-#endif  // FUSENORM_TESTS_SIMD_NORM_GOLDEN_HASHES_H_
+#endif  // FUSENORM_TESTS_SUPPORT_GOLDEN_HASHES_H_

@@ -1,7 +1,7 @@
-// The matrix product and table look-up, sharded. The caller has checked the arguments.
+// Embedding: rows of packed matrices by index, sharded. The caller has checked the arguments.
 
-#ifndef FUSENORM_RUNTIME_OPS_MATMUL_H_
-#define FUSENORM_RUNTIME_OPS_MATMUL_H_
+#ifndef FUSENORM_RUNTIME_OPS_LOOK_UP_H_
+#define FUSENORM_RUNTIME_OPS_LOOK_UP_H_
 
 #include <span>
 
@@ -11,12 +11,10 @@
 
 namespace fusenorm {
 
-void RunMatmul(const simd::MatmulCall& call, Pool* pool);
-
 // Each token's y is `scale` times the sum of one row of each table, which that table's index names.
 void RunLookUp(std::span<const simd::PackedMatrix* const> tables, std::span<const Tensor> indices,
                float scale, size_t tokens, const Tensor& y, Pool* pool);
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_RUNTIME_OPS_MATMUL_H_
+#endif  // FUSENORM_RUNTIME_OPS_LOOK_UP_H_

@@ -1,0 +1,51 @@
+"""The library's element types, by the names that `y_type` takes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._arrays import empty, require_array, writable
+
+TYPES = ("f32", "f16", "bf16", "i8", "q8_0", "q8_k")  # In the order of fusenorm_type.
+DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
+BLOCKS = {"q8_0": (32, 34), "q8_k": (256, 292)}  # Values and bytes.
+ROW_TYPES = ("f32", "f16", "bf16", "q8_0")  # What a product and attention take and give.
+
+
+def row_type(name: str, value: object) -> str:
+    if not isinstance(value, str) or value not in ROW_TYPES:
+        raise ValueError(f"{name} is {value!r}; it must be 'f32', 'f16', 'bf16' or 'q8_0'")
+    return value
+
+
+def type_of(name: str, array: Any) -> str:
+    """Of rows, where bytes are Q8_0's blocks."""
+    dtype = array.dtype.name if hasattr(array.dtype, "name") else str(array.dtype).split(".")[-1]
+    for each in ROW_TYPES:
+        if DTYPES.get(each, "uint8") == dtype:
+            return each
+    raise TypeError(
+        f"{name} has dtype {array.dtype}; it must be float32, float16, bfloat16, or uint8 for Q8_0"
+    )
+
+
+def empty_rows(like: Any, kind: str, leading: Sequence[int], cols: int) -> Any:
+    """New rows of `cols` values of that type, as an array of `like`'s kind."""
+    values, size = BLOCKS.get(kind, (1, 1))
+    if cols % values:
+        raise ValueError(f"y_type {kind!r} needs rows that are a multiple of {values}, not {cols}")
+    return empty("x", like, DTYPES.get(kind, "uint8"), (*leading, cols // values * size))
+
+
+def result_rows(like: Any, out: Any, y_type: str | None, leading: Sequence[int], cols: int) -> Any:
+    """The caller's `out`, or new rows of `y_type`: by default `like`'s, or float32 after Q8_0."""
+    if y_type is not None:
+        row_type("y_type", y_type)
+    if out is None:
+        own = type_of("x", like)
+        return empty_rows(like, y_type or (own if own in DTYPES else "f32"), leading, cols)
+    require_array("out", out)
+    if y_type not in (None, type_of("out", out)):
+        raise TypeError(f"out has dtype {out.dtype}, but y_type is {y_type!r}")
+    return writable("out", out)

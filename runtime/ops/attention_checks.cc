@@ -1,0 +1,112 @@
+#include "runtime/ops/attention_checks.h"
+
+#include <cmath>
+
+#include "runtime/ops/operands.h"
+#include "runtime/parallel/float_mode.h"
+
+namespace fusenorm {
+namespace {
+
+using simd::AttentionCall;
+
+void CheckSize(const char* name, size_t value, size_t least, size_t most) {
+  if (value >= least && value <= most) return;
+  Fail(FUSENORM_INVALID_ARGUMENT, "%s is %zu: it must be from %zu to %zu", name, value, least,
+       most);
+}
+
+// As rows of whichever of tokens and heads lie further apart, each spanning all of the other.
+void AddHeads(Operands& operands, const char* name, fusenorm_heads& heads, size_t tokens,
+              size_t count, size_t dim) {
+  RequireData(name, heads.data);
+  const TypeInfo& info = FloatInfo(name, heads.type);
+  const size_t head_bytes = info.BytesOf(dim);
+  if (heads.head_stride == 0) heads.head_stride = head_bytes;
+  if (heads.stride == 0) heads.stride = count * head_bytes;
+  const auto check = [&](const char* field, size_t stride) {
+    if (stride >= head_bytes && stride % info.alignment == 0) return;
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "%s.%s is %zu bytes: it must be a multiple of %zu, and at least a head, %zu", name, field,
+         stride, info.alignment, head_bytes);
+  };
+  check("stride", heads.stride);
+  check("head_stride", heads.head_stride);
+  struct Axis {
+    size_t count;
+    size_t stride;
+  };
+  Axis outer{tokens, heads.stride}, inner{count, heads.head_stride};
+  if (outer.count == 1 || (inner.count > 1 && inner.stride > outer.stride)) std::swap(outer, inner);
+  const size_t cols = CheckedProduct(inner.count - 1, inner.stride, name) / info.bytes + dim;
+  if (outer.count == 1) outer.stride = 0;
+  if (outer.count > 1 && outer.stride / info.bytes < cols) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "%s.stride is %zu bytes and its head_stride %zu: one must step over all of the other",
+         name, heads.stride, heads.head_stride);
+  }
+  operands.AddInput(name, heads.data, info, outer.count, cols, outer.stride);
+}
+
+}  // namespace
+
+AttentionCall ResolveAttentionShape(const fusenorm_attention_args& args) {
+  const DefaultFloatMode mode;
+  AttentionCall call{args};
+  constexpr size_t kMostTokens = size_t{1} << 30;
+  constexpr size_t kMostWidth = size_t{1} << 24;
+  CheckSize("queries", call.queries, 0, kMostTokens);
+  CheckSize("keys", call.keys, 0, kMostTokens);
+  CheckSize("heads", call.heads, 1, kMostWidth);
+  CheckSize("head_dim", call.head_dim, 1, kMostWidth);
+  CheckSize("heads * head_dim", call.heads * call.head_dim, 1, kMostWidth);
+  if (call.kv_heads == 0) call.kv_heads = call.heads;
+  if (call.heads % call.kv_heads != 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "kv_heads is %zu: it must divide heads, %zu", call.kv_heads,
+         call.heads);
+  }
+  if (!std::isfinite(call.scale)) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "scale is %g: it must be finite", call.scale);
+  }
+  if (call.scale == 0) call.scale = static_cast<float>(1 / std::sqrt(call.head_dim));
+  if (call.soft_cap != 0 && !(std::isnormal(call.soft_cap) && call.soft_cap > 0)) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "soft_cap is %g: it must be positive and finite, or 0 for none",
+         call.soft_cap);
+  }
+  if (call.window != 0 && call.causal == 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "window is %zu: it needs causal", call.window);
+  }
+  if (call.causal != 0 && call.queries > call.keys) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "queries is %zu: with causal it must not exceed keys, %zu",
+         call.queries, call.keys);
+  }
+  return call;
+}
+
+AttentionCall ResolveAttention(const fusenorm_attention_args& args) {
+  AttentionCall call = ResolveAttentionShape(args);
+  if (call.queries == 0) return call;
+  Operands operands;
+  AddHeads(operands, "q", call.q, call.queries, call.heads, call.head_dim);
+  if (call.keys != 0) {
+    AddHeads(operands, "k", call.k, call.keys, call.kv_heads, call.head_dim);
+    AddHeads(operands, "v", call.v, call.keys, call.kv_heads, call.head_dim);
+    operands.AddMatrix("mask", call.mask, call.queries, call.keys);
+  } else {
+    call.k = call.v = {};
+  }
+  RequireData("y", call.y.data);
+  operands.AddOutput("y", call.y.data, FloatOrQ8Info("y", call.y.type, "head_dim", call.head_dim),
+                     call.queries, call.heads * call.head_dim, call.y.stride, 0);
+  if (call.scratch == nullptr && call.scratch_bytes != 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "scratch is null, but scratch_bytes is %zu",
+         call.scratch_bytes);
+  }
+  if (call.scratch_bytes >= sizeof(float)) {
+    operands.AddOutputArray("scratch", static_cast<float*>(call.scratch),
+                            call.scratch_bytes / sizeof(float));
+  }
+  return call;
+}
+
+}  // namespace fusenorm

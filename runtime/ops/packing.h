@@ -1,0 +1,33 @@
+// Packed matrices: checks a caller's description of one, and packs and unpacks it. Each throws
+// Failure, before it writes anything, if an argument is wrong. product.h has the contracts.
+
+#ifndef FUSENORM_RUNTIME_OPS_PACKING_H_
+#define FUSENORM_RUNTIME_OPS_PACKING_H_
+
+#include <cstddef>
+
+#include "fusenorm/product.h"
+#include "runtime/ops/operands.h"
+#include "runtime/parallel/pool.h"
+#include "simd/matmul/matmul.h"
+
+namespace fusenorm {
+
+const simd::ProductKernel& RequireKernel(const char* name, fusenorm_type type);
+
+// Checks its type and shape alone. `name` is what the caller calls it.
+simd::PackedMatrix ResolveShape(const char* name, const fusenorm_matrix& matrix);
+// Checks its memory too.
+simd::PackedMatrix ResolveMatrix(const char* name, const fusenorm_matrix& matrix);
+
+// Fails if the part holds a weight that `type` refuses, and names it as stored: `name`[row, col],
+// where the part's values start at row `first_stored_row`.
+void CheckWeights(const char* name, size_t first_stored_row, const simd::MatrixPart& part,
+                  fusenorm_type type);
+
+void RunPack(const fusenorm_matrix& matrix, Range rows, fusenorm_input weights, Pool* pool);
+void RunUnpack(const fusenorm_matrix& matrix, Range rows, fusenorm_output weights, Pool* pool);
+
+}  // namespace fusenorm
+
+#endif  // FUSENORM_RUNTIME_OPS_PACKING_H_

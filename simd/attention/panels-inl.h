@@ -1,0 +1,182 @@
+// Copies pieces of the host's keys and values into float32 panels, so that both of attention's
+// products are the matrix product's tile.
+
+#ifndef FUSENORM_SIMD_ATTENTION_PANELS_INL_H_
+#define FUSENORM_SIMD_ATTENTION_PANELS_INL_H_
+
+#include <algorithm>
+#include <type_traits>
+
+#include "simd/attention/attention.h"
+#include "simd/vec/chunk-inl.h"
+#include "simd/vec/tile-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+// Of a head's values, that a panel of keys holds at once.
+inline constexpr size_t kKeyDepth = 64;
+
+// One head of each token.
+struct HeadRows {
+  const std::byte* data;
+  fusenorm_type type;
+  size_t stride;
+
+  HWY_INLINE HeadRows(const fusenorm_heads& heads, size_t head)
+      : data(static_cast<const std::byte*>(heads.data) + head * heads.head_stride),
+        type(heads.type),
+        stride(heads.stride) {}
+
+  HWY_INLINE InputElements operator[](size_t token) const { return {data + token * stride, type}; }
+
+  // The hardware does not see the next short piece of a long row coming. It need not exist.
+  HWY_INLINE void Fetch(size_t token, Range cols) const {
+    Prefetch(data, token * stride + cols.begin * ElementBytes(type),
+             cols.size() * ElementBytes(type));
+  }
+};
+
+// Fetches a head's rows bit by bit. Decoding waits for memory, and the wait hides the arithmetic
+// only if every loop takes its share: half for a step of packing, and half for that of a tile.
+struct RowsAhead {
+  // With a step of 0 it fetches nothing new.
+  HWY_INLINE RowsAhead(const HeadRows& rows, size_t token, size_t head_dim, bool wanted)
+      : row(reinterpret_cast<uintptr_t>(rows.data) + token * rows.stride),
+        stride(rows.stride),
+        row_bytes(head_dim * ElementBytes(rows.type)),
+        step(wanted ? kPanelCols * ElementBytes(rows.type) / 2 : 0) {}
+
+  uintptr_t row;
+  size_t stride;
+  size_t row_bytes;
+  size_t step;
+  size_t offset = 0;
+};
+
+HWY_INLINE void FetchStep(RowsAhead& ahead) {
+  Prefetch(ahead.row + ahead.offset);
+  ahead.offset += ahead.step;
+  if (ahead.offset < ahead.row_bytes) return;
+  ahead.offset = 0;
+  ahead.row += ahead.stride;
+}
+
+struct NothingAhead {};
+HWY_INLINE void FetchStep(NothingAhead& /*ahead*/) {}
+
+// For each chunk of values that is packed.
+HWY_INLINE void FetchForChunks(RowsAhead& ahead, size_t chunks) {
+  FUSENORM_UNROLL
+  for (size_t i = 0; i < chunks * kChunk / kPanelCols; ++i) FetchStep(ahead);
+}
+
+// Where a chunk's panels of [depth, kPanelCols] keep column `col` at depth `k`.
+HWY_INLINE size_t InPanels(size_t depth, size_t k, size_t col) {
+  return (col / kPanelCols * depth + k) * kPanelCols + col % kPanelCols;
+}
+
+#if !FUSENORM_SCALAR
+
+// 16 bytes from each of rows[0], rows[n], rows[2 n] and so on, where n lanes fill 16 bytes.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> LoadAcross(D d, const T* const* rows, size_t col) {
+  using Lane = hn::TFromD<D>;
+  if constexpr (hn::MaxLanes(D()) * sizeof(Lane) == 16) {
+    return hn::LoadU(d, reinterpret_cast<const Lane*>(rows[0] + col));
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, LoadAcross(half, rows + hn::MaxLanes(half), col),
+                       LoadAcross(half, rows, col));
+  }
+}
+
+// Transposes 16 bytes of each of a chunk of rows, by shuffles that stay within 16 bytes.
+template <class T>
+HWY_INLINE void TransposeStrip(const T* const* rows, size_t col, float* panels) {
+  using Lane = hwy::UnsignedFromSize<sizeof(T)>;
+  constexpr size_t kSide = 16 / sizeof(T);
+  const hn::ScalableTag<Lane> d;
+  constexpr size_t kRows = hn::MaxLanes(hn::ScalableTag<Lane>());
+  FUSENORM_UNROLL
+  for (size_t first = 0; first < kChunk; first += kRows) {
+    hn::Vec<decltype(d)> v[2][kSide];
+    FUSENORM_UNROLL
+    for (size_t i = 0; i < kSide; ++i) v[0][i] = LoadAcross(d, rows + first + i, col);
+    constexpr size_t kRounds = kSide == 4 ? 2 : 3;
+    FUSENORM_UNROLL
+    for (size_t i = 0; i < kRounds * kSide; i += 2) {
+      const auto* from = v[i / kSide % 2] + i % kSide / 2;
+      auto* to = v[(i / kSide + 1) % 2] + i % kSide;
+      to[0] = hn::InterleaveLower(d, from[0], from[kSide / 2]);
+      to[1] = hn::InterleaveUpper(d, from[0], from[kSide / 2]);
+    }
+    FUSENORM_UNROLL
+    for (size_t i = 0; i < kSide; ++i) {
+      HWY_ALIGN T column[kRows];
+      hn::Store(v[kRounds % 2][i], d, reinterpret_cast<Lane*>(column));
+      FUSENORM_UNROLL
+      for (size_t j = 0; j < kRows; j += kLanes) {
+        hn::Store(Widen(column + j), df, panels + InPanels(kKeyDepth, col + i, first + j));
+      }
+    }
+  }
+}
+
+#endif  // !FUSENORM_SCALAR
+
+// The chunk of keys from `first` on, as the columns of panels of [kKeyDepth, kPanelCols]. The
+// nearest `readable` key stands in for any other.
+template <class T>
+HWY_NOINLINE void PackKeysOf(const HeadRows& k, size_t first, Range readable, Range depth,
+                             [[maybe_unused]] RowsAhead& stepped, float* panels) {
+  const T* rows[kChunk];
+  for (size_t i = 0; i < kChunk; ++i) {
+    const size_t key = std::clamp(first + i, readable.begin, readable.end - 1);
+    rows[i] = reinterpret_cast<const T*>(k.data + key * k.stride) + depth.begin;
+  }
+  size_t col = 0;
+#if !FUSENORM_SCALAR
+  RowsAhead ahead = stepped;
+  for (; col + 16 / sizeof(T) <= depth.size(); col += 16 / sizeof(T)) {
+    FetchForChunks(ahead, 16 / sizeof(T));
+    TransposeStrip(rows, col, panels);
+  }
+  stepped = ahead;
+#endif
+  for (; col < depth.size(); ++col) {
+    for (size_t i = 0; i < kChunk; ++i) panels[InPanels(kKeyDepth, col, i)] = ToFloat(rows[i][col]);
+  }
+}
+
+HWY_INLINE void PackKeys(const HeadRows& k, size_t first, Range readable, Range depth,
+                         RowsAhead& ahead, float* panels) {
+  InlineVisitFloat(k.type, [&]<class T>(T) FUSENORM_LAMBDA {
+    PackKeysOf<T>(k, first, readable, depth, ahead, panels);
+  });
+}
+
+// Up to a chunk of columns of some values of one key block, as panels of [kKeyBlock, kPanelCols].
+// Returns whether all are finite.
+inline HWY_NOINLINE bool PackValues(HeadRows v, Range keys, Range cols, RowsAhead& stepped,
+                                    float* panels) {
+  RowsAhead ahead = stepped;
+  auto bits = hn::Zero(df);
+  const auto pack = [&](size_t count) FUSENORM_LAMBDA {
+    for (size_t key = keys.begin; key < keys.end; ++key) {
+      FetchForChunks(ahead, 1);
+      const Chunk chunk = v[key].Load(cols.begin, count);
+      FUSENORM_UNROLL
+      for (size_t i = 0; i < kVectors; ++i) {
+        hn::Store(chunk.v[i], df, panels + InPanels(kKeyBlock, key % kKeyBlock, i * kLanes));
+        bits = hn::Or(bits, hn::Sub(chunk.v[i], chunk.v[i]));
+      }
+    }
+  };
+  cols.size() == kChunk ? pack(kChunk) : pack(cols.size() % kChunk);
+  stepped = ahead;
+  return hn::AllFalse(df, hn::IsNaN(bits));
+}
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_ATTENTION_PANELS_INL_H_

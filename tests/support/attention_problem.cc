@@ -1,0 +1,146 @@
+#include "tests/support/attention_problem.h"
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+
+namespace fusenorm::test {
+namespace {
+
+// Each token or each head is a row, with gaps between.
+class GuardedHeads {
+ public:
+  GuardedHeads(Seeded& random, const Matrix& dense, size_t tokens, size_t heads)
+      : by_head_(random.OneIn(2)),
+        head_bytes_(RowBytes(dense.type, dense.values.size() / tokens / heads)),
+        rows_(random, dense.type, by_head_ ? heads : tokens, Arrange(dense, tokens, heads)) {}
+
+  fusenorm_heads get() const {
+    const fusenorm_input rows = rows_.input();
+    if (by_head_) return {rows.data, rows.type, head_bytes_, rows_.stride()};
+    return {rows.data, rows.type, rows.stride, 0};
+  }
+
+ private:
+  Bytes Arrange(const Matrix& dense, size_t tokens, size_t heads) const {
+    Bytes bytes = Encode(dense.type, dense.values);
+    if (!by_head_) return bytes;
+    Bytes arranged;
+    for (size_t i = 0; i < heads * tokens; ++i) {
+      const uint8_t* head = &bytes[(i % tokens * heads + i / tokens) * head_bytes_];
+      arranged.insert(arranged.end(), head, head + head_bytes_);
+    }
+    return arranged;
+  }
+
+  bool by_head_;
+  size_t head_bytes_;
+  GuardedRows rows_;
+};
+
+// Runs of hidden keys, as of other sequences in one cache, between runs of small biases.
+Matrix RandomMask(Seeded& random, size_t count) {
+  std::vector<float> values;
+  const auto longest = random.Pick<size_t>({3, 40, 400});
+  while (values.size() < count) {
+    const float value = random.Pick({-INFINITY, -INFINITY, 0.0f, -1.5f, 0.75f});
+    values.resize(std::min(count, values.size() + 1 + random.Below(longest)), value);
+  }
+  return {random.FloatType(), values};
+}
+
+}  // namespace
+
+AttentionProblem::AttentionProblem(Seeded& random, const fusenorm_attention_args& shape,
+                                   double spread)
+    : shape(shape) {
+  const auto noise = [&](size_t heads, double size) {
+    const fusenorm_type type = random.FloatType();
+    return Noise(random, type, heads * shape.head_dim, 0, size);
+  };
+  q = noise(shape.queries * shape.heads, spread);
+  k = noise(shape.keys * shape.kv_heads, spread);
+  v = noise(shape.keys * shape.kv_heads, 1);
+}
+
+AttentionProblem RandomAttentionProblem(Seeded& random) {
+  fusenorm_attention_args shape = fusenorm_attention_args_init(0, 0, 0, 0);
+  const bool many_keys = random.OneIn(2);
+  shape.queries = 1 + random.Below(many_keys ? 9 : 30);
+  shape.keys = 1 + random.Below(many_keys ? 420 : 40);
+  shape.kv_heads = 1 + random.Below(2);
+  shape.heads = shape.kv_heads * random.Pick<size_t>({1, 1, 2, 3, 7});
+  shape.head_dim =
+      random.OneIn(3) ? 32 * (1 + random.Below(3)) : 1 + random.Below(many_keys ? 20 : 140);
+  shape.causal = random.OneIn(2) ? 1 : 0;
+  if (shape.causal != 0) shape.keys = std::max(shape.keys, shape.queries);
+  if (shape.causal != 0 && random.OneIn(2)) shape.window = 1 + random.Below(shape.keys);
+  shape.scale = random.Pick({0.0f, 0.0f, 0.11f, -0.2f});
+  shape.soft_cap = random.Pick({0.0f, 0.0f, 2.5f});
+  AttentionProblem problem(random, shape);
+  if (random.OneIn(2)) problem.mask = RandomMask(random, shape.queries * shape.keys);
+  return problem;
+}
+
+Bytes AttentionProblem::Solve(Seeded& random, fusenorm_type y_type, const Runner& run) const {
+  const GuardedHeads queries(random, q, shape.queries, shape.heads);
+  const GuardedHeads keys(random, k, shape.keys, shape.kv_heads);
+  const GuardedHeads values(random, v, shape.keys, shape.kv_heads);
+  const GuardedRows y(random, y_type, shape.queries, shape.heads * shape.head_dim);
+  fusenorm_attention_args args = shape;
+  args.q = queries.get();
+  args.k = keys.get();
+  args.v = values.get();
+  args.y = y.output();
+  std::optional<GuardedRows> added;
+  if (mask.present())
+    args.mask =
+        added.emplace(random, mask.type, shape.queries, Encode(mask.type, mask.values)).input();
+  args.scratch_bytes = ScratchBytes(args);
+  const GuardedBuffer scratch(args.scratch_bytes, /*at_start=*/false);
+  args.scratch = scratch.data();
+  std::fill_n(scratch.data(), args.scratch_bytes, GuardedRows::kUnwritten);
+  run ? run(args) : Run(args);
+  return y.Dense();
+}
+
+bool AttentionProblem::Sees(size_t query, size_t key) const {
+  const size_t own = shape.keys - shape.queries + query;
+  if (shape.causal != 0 && (key > own || (shape.window != 0 && own - key >= shape.window)))
+    return false;
+  return !mask.present() || mask.values[query * shape.keys + key] != -INFINITY;
+}
+
+Doubles AttentionProblem::Expected() const {
+  const size_t dim = shape.head_dim;
+  const double scale = shape.scale != 0 ? shape.scale : 1 / std::sqrt(static_cast<double>(dim));
+  Doubles y(q.values.size());
+  for (size_t i = 0; i < shape.queries * shape.heads; ++i) {
+    const size_t query = i / shape.heads,
+                 kv_head = i % shape.heads / (shape.heads / shape.kv_heads);
+    Doubles scores(shape.keys, -HUGE_VAL);
+    for (size_t key = 0; key < shape.keys; ++key) {
+      if (!Sees(query, key)) continue;
+      double score = 0;
+      for (size_t d = 0; d < dim; ++d) {
+        score +=
+            scale * q.values[i * dim + d] * k.values[(key * shape.kv_heads + kv_head) * dim + d];
+      }
+      if (shape.soft_cap != 0) score = shape.soft_cap * std::tanh(score / shape.soft_cap);
+      scores[key] = score + (mask.present() ? mask.values[query * shape.keys + key] : 0);
+    }
+    const double peak = *std::max_element(scores.begin(), scores.end());
+    if (peak == -HUGE_VAL) continue;
+    double total = 0;
+    for (double& score : scores) total += score = std::exp(score - peak);
+    for (size_t key = 0; key < shape.keys; ++key) {
+      for (size_t d = 0; d < dim; ++d) {
+        y[i * dim + d] +=
+            scores[key] / total * v.values[(key * shape.kv_heads + kv_head) * dim + d];
+      }
+    }
+  }
+  return y;
+}
+
+}  // namespace fusenorm::test
