@@ -46,7 +46,11 @@ class KeyBlockAttention {
   // Computes the softmaxes. Returns whether any query may see a key.
   HWY_INLINE bool Start(size_t key_block) {
     softmaxes_.Clear();
+    const bool first = q_col_ == SIZE_MAX;
     if (!FindSeen(key_block)) return false;
+    // Each later key block is fetched during the one before.
+    for (size_t key = any_.begin; first && key < any_.end; ++key)
+      k_.Fetch(key, {0, call_.head_dim});
     MultiplyKeys();
     ForEachTile([&](Range rows, Range seen) FUSENORM_LAMBDA { Softmax(rows, WholeChunks(seen)); });
     return true;

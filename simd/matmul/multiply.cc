@@ -40,8 +40,8 @@ Steps ChooseSteps(const MatmulCall& call, size_t rows, size_t chunks) {
   size_t most_chunks = kSumChunks / tile_rows;
   size_t most_depth = deepest;
   if (rows > tile_rows) {
-    // The second level also holds the next L2 block, on its way in, and the inputs.
-    const size_t room = CpuCaches().second / 3 / kChunk;
+    // The second level also takes the next L2 block, on its way in.
+    const size_t room = CpuCaches().second / 2 / kChunk;
     const size_t fit = room / weights.row_bytes();
     if (fit >= kFewestChunks && weights.inputs <= deepest) {
       most_chunks = std::min(most_chunks, fit);
