@@ -12,6 +12,8 @@ fusenorm_kernel_family(MatmulKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -f
   SOURCES matmul/float.cc matmul/multiply.cc matmul/pack.cc)
 fusenorm_kernel_family(Int8Kernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
   SOURCES matmul/q8_0.cc)
+fusenorm_kernel_family(LowBitKernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
+  SOURCES matmul/low_bit.cc)
 fusenorm_kernel_family(AttentionKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
   SOURCES attention/attention.cc)
 fusenorm_kernel_family(PointwiseKernels TARGETS avx512 avx2 neon SOURCES pointwise/pointwise.cc)

@@ -17,7 +17,8 @@ from bench.driver.machine import describe_machine
 from bench.driver.markdown import Row, microseconds, publish, ratio, tables
 from bench.driver.turns import WorkerError
 
-_COMPILED = {
+_OWN_PROGRAMS = {
+    "llama": [sys.executable, "-m", "bench.hosts.time_llama"],
     "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
     # bench/run exports the function.
     "mpi": ["bash", "-c", 'run_ranks 2 "$0"', f"{PROGRAMS}/hosts/time_mpi"],
@@ -37,7 +38,7 @@ def rows(host: str, output: str) -> Iterator[Row]:
 
 def time_host(host: str) -> str:
     print(f"timing {host}", file=sys.stderr)
-    command = _COMPILED.get(host, [sys.executable, "-m", "bench.hosts.time_python", host])
+    command = _OWN_PROGRAMS.get(host, [sys.executable, "-m", "bench.hosts.time_python", host])
     path = f"{os.environ['PYTHONPATH']}:{ROOT}/tests/runtime/hosts/onnxruntime"  # For ort_minilm.
     done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": path})
     if done.returncode:

@@ -63,6 +63,11 @@ fusenorm_status fusenorm_run_product_shard(const fusenorm_product_args* args, si
   return Guard([&] { fusenorm::RunProductShard(ProductArgs(args).get(), index, count); });
 }
 
+fusenorm_status fusenorm_convert(size_t rows, size_t cols, fusenorm_input x, fusenorm_output y,
+                                 fusenorm_pool* pool) {
+  return Guard([&] { fusenorm::RunConvert(rows, cols, x, y, pool); });
+}
+
 fusenorm_status fusenorm_product_kernel(fusenorm_type type, const char** name) {
   return Guard([&] {
     RequireNonNull(name, "name");

@@ -10,6 +10,8 @@ namespace {
 
 using simd::AttentionCall;
 
+constexpr size_t kMostTokens = size_t{1} << 30;
+
 void CheckSize(const char* name, size_t value, size_t least, size_t most) {
   if (value >= least && value <= most) return;
   Fail(FUSENORM_INVALID_ARGUMENT, "%s is %zu: it must be from %zu to %zu", name, value, least,
@@ -48,12 +50,29 @@ void AddHeads(Operands& operands, const char* name, fusenorm_heads& heads, size_
   operands.AddInput(name, heads.data, info, outer.count, cols, outer.stride);
 }
 
+// Of k and v.
+size_t CheckedTokens(Operands& operands, const AttentionCall& call) {
+  if (call.key_indices == nullptr) {
+    if (call.stored_tokens == 0) return call.keys;
+    Fail(FUSENORM_INVALID_ARGUMENT, "stored_tokens is %zu: it needs key_indices",
+         call.stored_tokens);
+  }
+  CheckSize("stored_tokens", call.stored_tokens, 1, kMostTokens);
+  operands.AddInputArray("key_indices", call.key_indices, call.keys);
+  const auto stored = static_cast<int32_t>(call.stored_tokens);
+  for (size_t i = 0; i < call.keys; ++i) {
+    if (call.key_indices[i] < stored) continue;
+    Fail(FUSENORM_INVALID_ARGUMENT, "key_indices[%zu] is %d: it must be below stored_tokens, %d", i,
+         call.key_indices[i], stored);
+  }
+  return call.stored_tokens;
+}
+
 }  // namespace
 
 AttentionCall ResolveAttentionShape(const fusenorm_attention_args& args) {
   const DefaultFloatMode mode;
   AttentionCall call{args};
-  constexpr size_t kMostTokens = size_t{1} << 30;
   constexpr size_t kMostWidth = size_t{1} << 24;
   CheckSize("queries", call.queries, 0, kMostTokens);
   CheckSize("keys", call.keys, 0, kMostTokens);
@@ -89,8 +108,9 @@ AttentionCall ResolveAttention(const fusenorm_attention_args& args) {
   Operands operands;
   AddHeads(operands, "q", call.q, call.queries, call.heads, call.head_dim);
   if (call.keys != 0) {
-    AddHeads(operands, "k", call.k, call.keys, call.kv_heads, call.head_dim);
-    AddHeads(operands, "v", call.v, call.keys, call.kv_heads, call.head_dim);
+    const size_t tokens = CheckedTokens(operands, call);
+    AddHeads(operands, "k", call.k, tokens, call.kv_heads, call.head_dim);
+    AddHeads(operands, "v", call.v, tokens, call.kv_heads, call.head_dim);
     operands.AddMatrix("mask", call.mask, call.queries, call.keys);
   } else {
     call.k = call.v = {};

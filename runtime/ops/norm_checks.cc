@@ -52,20 +52,25 @@ std::string Enumerator(const TypeInfo& info) {
   return name;
 }
 
+constexpr bool IsOutput(fusenorm_type type) { return IsKnown(type) && !IsLowBit(type); }
+
 [[noreturn, gnu::cold]] void FailOnOutputType(const NormCall& call) {
-  if (IsKnown(call.y.type)) {
+  if (IsOutput(call.y.type)) {
     const TypeInfo& info = InfoOf(call.y.type);
     Fail(FUSENORM_INVALID_ARGUMENT, "cols is %zu: y.type %s needs a multiple of its block of %zu",
          call.cols, Enumerator(info).c_str() + 1, info.values);
   }
   std::string known;
-  for (const TypeInfo& info : kTypeTable) known += (known.empty() ? "" : ", ") + Enumerator(info);
+  for (const TypeInfo& info : kTypeTable) {
+    if (!IsOutput(static_cast<fusenorm_type>(&info - kTypeTable))) continue;
+    known += (known.empty() ? "" : ", ") + Enumerator(info);
+  }
   Fail(FUSENORM_INVALID_ARGUMENT, "y.type is %d: it must be one of FUSENORM%s", call.y.type,
        known.c_str());
 }
 
 const TypeInfo& OutputInfo(const NormCall& call) {
-  if (!IsKnown(call.y.type)) FailOnOutputType(call);
+  if (!IsOutput(call.y.type)) FailOnOutputType(call);
   const TypeInfo& info = InfoOf(call.y.type);
   if (info.values != 1 && call.cols % info.values != 0) FailOnOutputType(call);
   return info;

@@ -34,7 +34,9 @@ void CheckRows(const simd::PackedMatrix& matrix, Range rows, Weights& weights) {
 const simd::ProductKernel& RequireKernel(const char* name, fusenorm_type type) {
   const simd::ProductKernel* kernel = IsKnown(type) ? simd::KernelFor(type) : nullptr;
   if (kernel != nullptr) return *kernel;
-  Fail(FUSENORM_INVALID_ARGUMENT, "%s%stype is %d: it must be FUSENORM_F32, _F16, _BF16 or _Q8_0",
+  Fail(FUSENORM_INVALID_ARGUMENT,
+       "%s%stype is %d: it must be FUSENORM_F32, _F16, _BF16, _Q8_0, _Q4_0, _Q5_0, _Q4_K, _Q5_K or "
+       "_Q6_K",
        name, *name == 0 ? "" : ".", type);
 }
 
@@ -92,6 +94,11 @@ void RunPack(const fusenorm_matrix& matrix, Range rows, fusenorm_input weights, 
   const simd::PackedMatrix packed = ResolveMatrix("matrix", matrix);
   CheckRows(packed, rows, weights);
   if (rows.size() == 0) return;
+  if (IsLowBit(packed.type) && weights.type != packed.type) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "weights.type is %s: a matrix of %s takes only its own quant blocks",
+         InfoOf(weights.type).name, InfoOf(packed.type).name);
+  }
   const Range inputs{0, packed.inputs};
   {
     const DefaultFloatMode mode;
@@ -121,6 +128,26 @@ void RunUnpack(const fusenorm_matrix& matrix, Range rows, fusenorm_output weight
              static_cast<std::byte*>(weights.data) + r * weights.stride);
     }
   });
+}
+
+void RunConvert(size_t rows, size_t cols, fusenorm_input x, fusenorm_output y, Pool* pool) {
+  if (rows == 0 || cols == 0) return;
+  RequireData("x", x.data);
+  RequireData("y", y.data);
+  const TypeInfo& from = FloatOrQ8Info("x", x.type, "cols", cols);
+  const TypeInfo& to = FloatOrQ8Info("y", y.type, "cols", cols);
+  Operands operands;
+  operands.AddInput("x", x.data, from, rows, cols, x.stride);
+  operands.AddOutput("y", y.data, to, rows, cols, y.stride, 0);
+  const auto convert = simd::ActiveMatmulKernels().convert;
+  ForEachRowPart(pool, rows, DivCeil(cols, simd::kChunk), /*nanos=*/rows * cols / 6,
+                 [&](size_t row, Range chunks) {
+                   const size_t first = chunks.begin * simd::kChunk;
+                   convert(
+                       static_cast<const std::byte*>(x.data) + row * x.stride + from.BytesOf(first),
+                       x.type, std::min(chunks.end * simd::kChunk, cols) - first, y.type,
+                       static_cast<std::byte*>(y.data) + row * y.stride + to.BytesOf(first));
+                 });
 }
 
 }  // namespace fusenorm

@@ -1,5 +1,6 @@
-// Packed matrices: checks a caller's description of one, and packs and unpacks it. Each throws
-// Failure, before it writes anything, if an argument is wrong. product.h has the contracts.
+// Packed matrices: checks a caller's description of one, packs and unpacks it, and converts
+// rows for it. Each throws Failure, before it writes anything, if an argument is wrong. product.h
+// has the contracts.
 
 #ifndef FUSENORM_RUNTIME_OPS_PACKING_H_
 #define FUSENORM_RUNTIME_OPS_PACKING_H_
@@ -27,6 +28,7 @@ void CheckWeights(const char* name, size_t first_stored_row, const simd::MatrixP
 
 void RunPack(const fusenorm_matrix& matrix, Range rows, fusenorm_input weights, Pool* pool);
 void RunUnpack(const fusenorm_matrix& matrix, Range rows, fusenorm_output weights, Pool* pool);
+void RunConvert(size_t rows, size_t cols, fusenorm_input x, fusenorm_output y, Pool* pool);
 
 }  // namespace fusenorm
 

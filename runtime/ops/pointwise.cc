@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "runtime/ops/norm.h"
+#include "runtime/ops/packing.h"
 #include "runtime/parallel/shard.h"
-#include "simd/base/types.h"
 #include "simd/pointwise/pointwise.h"
 
 namespace fusenorm {
@@ -17,16 +17,6 @@ void RunAdd(const Tensor& a, const Tensor& b, size_t tokens, const Tensor& y, Po
                       add(a.Row(token) + cols.begin, b.Row(token) + cols.begin, cols.size(),
                           y.Row(token) + cols.begin);
                     });
-}
-
-void RunQuantize(const Tensor& x, size_t tokens, const Tensor& y, Pool* pool) {
-  const auto quantize = simd::ActivePointwiseKernels().quantize;
-  constexpr TypeInfo kInfo = InfoOf(FUSENORM_Q8_0);
-  const size_t nanos = tokens * x.cols / 6;
-  ForEachRowPart(pool, tokens, x.cols / kInfo.values, nanos, [&](size_t token, Range part) {
-    quantize(x.Row(token) + part.begin * kInfo.values, part.size() * kInfo.values,
-             static_cast<std::byte*>(y.At(token)) + part.begin * kInfo.bytes);
-  });
 }
 
 void RunNormAndQuantize(const fusenorm_args& args, const Tensor& quantized, Pool* pool) {
@@ -46,7 +36,8 @@ void RunNormAndQuantize(const fusenorm_args& args, const Tensor& quantized, Pool
         output->data = static_cast<std::byte*>(output->data) + first * output->stride;
       }
       RunNorm(part, nullptr);
-      RunQuantize(y.From(first), part.rows, quantized.From(first), nullptr);
+      RunConvert(part.rows, args.cols, y.From(first).input(), quantized.From(first).output(),
+                 nullptr);
     }
   });
 }

@@ -12,9 +12,6 @@ namespace fusenorm {
 
 void RunAdd(const Tensor& a, const Tensor& b, size_t tokens, const Tensor& y, Pool* pool);
 
-// To Q8_0.
-void RunQuantize(const Tensor& x, size_t tokens, const Tensor& y, Pool* pool);
-
 // A norm to float32 that also writes Q8_0, while each row group is still in the first-level cache.
 void RunNormAndQuantize(const fusenorm_args& args, const Tensor& quantized, Pool* pool);
 

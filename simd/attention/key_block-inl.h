@@ -31,14 +31,17 @@ class KeyBlockAttention {
  public:
   // For up to kMostQueries.
   HWY_INLINE KeyBlockAttention(const AttentionCall& call, size_t kv_head, Range queries)
-      : call_(call), k_(call.k, kv_head), v_(call.v, kv_head), count_(queries.size()) {
+      : call_(call),
+        k_(call.k, kv_head, call.keys, call.key_indices),
+        v_(call.v, kv_head, call.keys, call.key_indices),
+        count_(queries.size()) {
     const size_t group = call.group();
     size_t token = queries.begin / group, head = queries.begin % group;
     for (size_t r = 0; r < count_; ++r) {
       tokens_[r] = token;
-      const HeadRows q(call.q, kv_head * group + head);
+      const HeadRows q(call.q, kv_head * group + head, call.queries);
       q_rows_[r] = q[token].At(0);
-      q.Fetch(token, {0, std::min(call.head_dim, 2 * kKeyDepth)});
+      q.Fetch(token, std::min(call.head_dim, 2 * kKeyDepth));
       if (++head == group) head = 0, ++token;
     }
   }
@@ -49,8 +52,7 @@ class KeyBlockAttention {
     const bool first = q_col_ == SIZE_MAX;
     if (!FindSeen(key_block)) return false;
     // Each later key block is fetched during the one before.
-    for (size_t key = any_.begin; first && key < any_.end; ++key)
-      k_.Fetch(key, {0, call_.head_dim});
+    for (size_t key = any_.begin; first && key < any_.end; ++key) k_.Fetch(key, call_.head_dim);
     MultiplyKeys();
     ForEachTile([&](Range rows, Range seen) FUSENORM_LAMBDA { Softmax(rows, WholeChunks(seen)); });
     return true;
@@ -62,8 +64,7 @@ class KeyBlockAttention {
   // a query that sees no key.
   template <class Take>
   HWY_INLINE void SumValues(Range cols, const Take& take) {
-    const size_t next = RoundUp(any_.end, kKeyBlock);
-    RowsAhead ahead(k_, std::min(next, call_.keys - 1), call_.head_dim, next < call_.keys);
+    RowsAhead ahead(k_, RoundUp(any_.end, kKeyBlock), call_.head_dim);
     for (size_t col = cols.begin; col < cols.end; col += kChunk) {
       const size_t width = std::min(kChunk, cols.end - col);
       const bool finite = PackValues(v_, any_, {col, col + width}, ahead, panels_);
@@ -122,7 +123,7 @@ class KeyBlockAttention {
   }
 
   HWY_NOINLINE void MultiplyKeys() {
-    RowsAhead ahead(v_, any_.begin, call_.head_dim, /*wanted=*/true);
+    RowsAhead ahead(v_, any_.begin, call_.head_dim);
     for (size_t col = 0; col < call_.head_dim; col += kKeyDepth) {
       const Range depth{col, std::min(col + kKeyDepth, call_.head_dim)};
       if (q_col_ != col) LoadQueries(depth);

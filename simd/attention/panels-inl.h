@@ -16,49 +16,59 @@ FUSENORM_BEGIN_TARGET
 // Of a head's values, that a panel of keys holds at once.
 inline constexpr size_t kKeyDepth = 64;
 
-// One head of each token.
+// One head of each of `count` tokens, which `indices` may put in another order.
 struct HeadRows {
   const std::byte* data;
   fusenorm_type type;
   size_t stride;
+  size_t count;
+  const int32_t* indices;
 
-  HWY_INLINE HeadRows(const fusenorm_heads& heads, size_t head)
+  HWY_INLINE HeadRows(const fusenorm_heads& heads, size_t head, size_t count,
+                      const int32_t* indices = nullptr)
       : data(static_cast<const std::byte*>(heads.data) + head * heads.head_stride),
         type(heads.type),
-        stride(heads.stride) {}
+        stride(heads.stride),
+        count(count),
+        indices(indices) {}
 
-  HWY_INLINE InputElements operator[](size_t token) const { return {data + token * stride, type}; }
+  HWY_INLINE const std::byte* At(size_t token) const {
+    return data +
+           (indices == nullptr ? token : static_cast<size_t>(std::max(indices[token], 0))) * stride;
+  }
+  HWY_INLINE InputElements operator[](size_t token) const { return {At(token), type}; }
 
-  // The hardware does not see the next short piece of a long row coming. It need not exist.
-  HWY_INLINE void Fetch(size_t token, Range cols) const {
-    Prefetch(data, token * stride + cols.begin * ElementBytes(type),
-             cols.size() * ElementBytes(type));
+  // The hardware does not see the next short piece of a long row coming.
+  HWY_INLINE void Fetch(size_t token, size_t cols) const {
+    Prefetch(At(token), 0, cols * ElementBytes(type));
   }
 };
 
 // Fetches a head's rows bit by bit. Decoding waits for memory, and the wait hides the arithmetic
 // only if every loop takes its share: half for a step of packing, and half for that of a tile.
 struct RowsAhead {
-  // With a step of 0 it fetches nothing new.
-  HWY_INLINE RowsAhead(const HeadRows& rows, size_t token, size_t head_dim, bool wanted)
-      : row(reinterpret_cast<uintptr_t>(rows.data) + token * rows.stride),
-        stride(rows.stride),
+  // From `token` on, if there is one.
+  HWY_INLINE RowsAhead(const HeadRows& rows, size_t token, size_t head_dim)
+      : rows(&rows),
+        token(std::min(token, rows.count - 1)),
+        row(rows.At(this->token)),
         row_bytes(head_dim * ElementBytes(rows.type)),
-        step(wanted ? kPanelCols * ElementBytes(rows.type) / 2 : 0) {}
+        step(token < rows.count ? kPanelCols * ElementBytes(rows.type) / 2 : 0) {}
 
-  uintptr_t row;
-  size_t stride;
+  const HeadRows* rows;
+  size_t token;
+  const std::byte* row;
   size_t row_bytes;
   size_t step;
   size_t offset = 0;
 };
 
 HWY_INLINE void FetchStep(RowsAhead& ahead) {
-  Prefetch(ahead.row + ahead.offset);
+  Prefetch(reinterpret_cast<uintptr_t>(ahead.row) + ahead.offset);
   ahead.offset += ahead.step;
   if (ahead.offset < ahead.row_bytes) return;
   ahead.offset = 0;
-  ahead.row += ahead.stride;
+  if (++ahead.token < ahead.rows->count) ahead.row = ahead.rows->At(ahead.token);
 }
 
 struct NothingAhead {};
@@ -132,7 +142,7 @@ HWY_NOINLINE void PackKeysOf(const HeadRows& k, size_t first, Range readable, Ra
   const T* rows[kChunk];
   for (size_t i = 0; i < kChunk; ++i) {
     const size_t key = std::clamp(first + i, readable.begin, readable.end - 1);
-    rows[i] = reinterpret_cast<const T*>(k.data + key * k.stride) + depth.begin;
+    rows[i] = reinterpret_cast<const T*>(k.At(key)) + depth.begin;
   }
   size_t col = 0;
 #if !FUSENORM_SCALAR

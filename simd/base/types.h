@@ -37,17 +37,46 @@ inline constexpr TypeInfo kTypeTable[] = {
     {"i8", 1, 1, 1},        //
     {"q8_0", 32, 34, 2},    //
     {"q8_k", 256, 292, 4},  //
+    {"q4_0", 32, 18, 2},    //
+    {"q5_0", 32, 22, 2},    //
+    {"q4_k", 256, 144, 2},  //
+    {"q5_k", 256, 176, 2},  //
+    {"q6_k", 256, 210, 2},  //
 };
+
+// The labels of the types that only weights have.
+#define FUSENORM_LOW_BIT_CASES \
+  case FUSENORM_Q4_0:          \
+  case FUSENORM_Q5_0:          \
+  case FUSENORM_Q4_K:          \
+  case FUSENORM_Q5_K:          \
+  case FUSENORM_Q6_K
 
 // The labels of every type that is not a float. No switch over types has a default, so the compiler
 // names each one that a new type has to join.
 #define FUSENORM_QUANTIZED_CASES \
   case FUSENORM_I8:              \
   case FUSENORM_Q8_0:            \
-  case FUSENORM_Q8_K
+  case FUSENORM_Q8_K:            \
+    FUSENORM_LOW_BIT_CASES
 
 constexpr bool IsKnown(fusenorm_type type) {
   return static_cast<size_t>(type) < std::size(kTypeTable);
+}
+
+constexpr bool IsLowBit(fusenorm_type type) {
+  switch (type) {
+  FUSENORM_LOW_BIT_CASES:
+    return true;
+    case FUSENORM_F32:
+    case FUSENORM_F16:
+    case FUSENORM_BF16:
+    case FUSENORM_I8:
+    case FUSENORM_Q8_0:
+    case FUSENORM_Q8_K:
+      break;
+  }
+  return false;
 }
 
 // For a type that IsKnown.

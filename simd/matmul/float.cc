@@ -88,6 +88,7 @@ constexpr ProductKernel kKernel = {.name = FUSENORM_TARGET_NAME,
                                    .tile_rows = kTileRows,
                                    .pack = Pack<T>,
                                    .unpack = Unpack<T>,
+                                   .widen = nullptr,
                                    .prepare = nullptr,
                                    .prepared_bytes = kChunk * sizeof(float),
                                    .multiply = Multiply<T>};

@@ -67,6 +67,8 @@ struct ProductKernel {
   // Copy some inputs of one row, as values of the matrix's type, into and out of the layout.
   void (*pack)(const PackedMatrix& matrix, size_t row, Range inputs, const void* values);
   void (*unpack)(const PackedMatrix& matrix, size_t row, Range inputs, void* values);
+  // From such values to floats, for a type that only weights have.
+  void (*widen)(const void* values, size_t count, float* to);
 
   // Lays some values of input_type out as part of row `row` of a tile of `rows`, whose inputs then
   // take prepared_bytes for each row and chunk. Null if the tile reads float32 rows where they are.
@@ -108,6 +110,8 @@ struct MatmulKernels {
   // To the matrix's type or a float type.
   void (*unpack)(const PackedMatrix& matrix, size_t row, Range inputs, fusenorm_type type,
                  void* values);
+  // Each type is a float type or Q8_0.
+  void (*convert)(const void* x, fusenorm_type from, size_t count, fusenorm_type to, void* y);
   // Computes some chunks of outputs of some rows.
   void (*multiply)(const MatmulCall& call, Range rows, Range chunks);
 };
@@ -118,6 +122,11 @@ struct Int8Kernels {
 };
 FUSENORM_DECLARE_KERNELS(Int8Kernels)
 
+struct LowBitKernels {
+  ProductKernel q4_0, q5_0, q4_k, q5_k, q6_k;
+};
+FUSENORM_DECLARE_KERNELS(LowBitKernels)
+
 // Null for a type that weights cannot have.
 inline const ProductKernel* KernelFor(fusenorm_type type) {
   switch (type) {
@@ -127,6 +136,16 @@ inline const ProductKernel* KernelFor(fusenorm_type type) {
       return &ActiveMatmulKernels().float_kernel(type);
     case FUSENORM_Q8_0:
       return &ActiveInt8Kernels().q8_0;
+    case FUSENORM_Q4_0:
+      return &ActiveLowBitKernels().q4_0;
+    case FUSENORM_Q5_0:
+      return &ActiveLowBitKernels().q5_0;
+    case FUSENORM_Q4_K:
+      return &ActiveLowBitKernels().q4_k;
+    case FUSENORM_Q5_K:
+      return &ActiveLowBitKernels().q5_k;
+    case FUSENORM_Q6_K:
+      return &ActiveLowBitKernels().q6_k;
     case FUSENORM_I8:
     case FUSENORM_Q8_K:
       break;

@@ -83,11 +83,8 @@ HWY_NOINLINE void Prepare(const MatmulCall& call, Range rows, Range depth, std::
     } else {
       for (size_t i = 0; i < depth.size(); i += kQuantizedAtOnce) {
         const size_t count = std::min(kQuantizedAtOnce, depth.size() - i);
-        float floats[kQuantizedAtOnce];
         QuantBlockQ8_0 quantized[kQuantizedAtOnce / kChunk];
-        const auto* values = reinterpret_cast<const float*>(x + info.BytesOf(i));
-        if (type != FUSENORM_F32) WidenRow(x + info.BytesOf(i), type, count, floats);
-        NarrowRow(type == FUSENORM_F32 ? values : floats, count, FUSENORM_Q8_0, quantized);
+        ConvertRow(x + info.BytesOf(i), type, count, FUSENORM_Q8_0, quantized);
         kernel.prepare(quantized, {i, i + count}, r, rows.size(), buffer);
       }
     }
@@ -195,6 +192,7 @@ void Multiply(const MatmulCall& call, Range rows, Range chunks) { Shard(call, ro
 
 }  // namespace
 
-const MatmulKernels kMatmulKernels = {FloatKernel, FirstUnfit, PackPart, UnpackRow, Multiply};
+const MatmulKernels kMatmulKernels = {FloatKernel, FirstUnfit, PackPart,
+                                      UnpackRow,   ConvertRow, Multiply};
 
 FUSENORM_END_TARGET

@@ -77,24 +77,23 @@ size_t FirstUnfit(const void* values, fusenorm_type from, size_t count, fusenorm
 }
 
 void PackPart(const PackedMatrix& matrix, const MatrixPart& part) {
-  float floats[kRun];
-  float other[kRun];  // Of either type.
+  float gathered[kRun];  // Each of any type.
+  float converted[kRun];
   for (size_t first = 0; first < part.inputs.size(); first += kRun) {
     const size_t count = std::min(kRun, part.inputs.size() - first);
     const Range inputs{part.inputs.begin + first, part.inputs.begin + first + count};
     for (size_t r = 0; r < part.rows.size(); ++r) {
-      const void* values = RunOf(part, r, {first, first + count}, other);
+      const void* values = RunOf(part, r, {first, first + count}, gathered);
       if (part.values.type != matrix.type) {
-        WidenRow(values, part.values.type, count, floats);
-        NarrowRow(floats, count, matrix.type, other);
-        values = other;
+        ConvertRow(values, part.values.type, count, matrix.type, converted);
+        values = converted;
       }
       Put(matrix, part.rows.begin + r, inputs, values);
     }
     if (part.rows.end != matrix.outputs) continue;
-    std::fill_n(other, count, 0.0f);
+    std::fill_n(converted, count, 0.0f);
     for (size_t row = matrix.outputs; row < matrix.stored_rows(); ++row) {
-      Put(matrix, row, inputs, other);
+      Put(matrix, row, inputs, converted);
     }
   }
 }
@@ -107,8 +106,25 @@ void UnpackRow(const PackedMatrix& matrix, size_t row, Range inputs, fusenorm_ty
   for (size_t first = 0; first < inputs.size(); first += kRun) {
     const size_t count = std::min(kRun, inputs.size() - first);
     Get(matrix, row, {inputs.begin + first, inputs.begin + first + count}, stored);
-    WidenRow(stored, matrix.type, count, floats);
-    NarrowRow(floats, count, type, OutputElements(values, type).At(first));
+    void* to = OutputElements(values, type).At(first);
+    if (IsLowBit(matrix.type)) {
+      matrix.kernel->widen(stored, count, floats);
+      NarrowRow(floats, count, type, to);
+    } else {
+      ConvertRow(stored, matrix.type, count, type, to);
+    }
+  }
+}
+
+void ConvertRow(const void* x, fusenorm_type from, size_t count, fusenorm_type to, void* y) {
+  if (from == to) return static_cast<void>(std::memcpy(y, x, InfoOf(to).BytesOf(count)));
+  if (from == FUSENORM_F32) return NarrowRow(static_cast<const float*>(x), count, to, y);
+  if (to == FUSENORM_F32) return WidenRow(x, from, count, static_cast<float*>(y));
+  float floats[kRun];
+  for (size_t i = 0; i < count; i += kRun) {
+    const size_t n = std::min(kRun, count - i);
+    WidenRow(static_cast<const std::byte*>(x) + InfoOf(from).BytesOf(i), from, n, floats);
+    NarrowRow(floats, n, to, static_cast<std::byte*>(y) + InfoOf(to).BytesOf(i));
   }
 }
 

@@ -14,6 +14,7 @@ size_t FirstUnfit(const void* values, fusenorm_type from, size_t count, fusenorm
 void PackPart(const PackedMatrix& matrix, const MatrixPart& part);
 void UnpackRow(const PackedMatrix& matrix, size_t row, Range inputs, fusenorm_type type,
                void* values);
+void ConvertRow(const void* x, fusenorm_type from, size_t count, fusenorm_type to, void* y);
 
 FUSENORM_END_TARGET
 

@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "simd/matmul/matmul.h"
-#include "simd/vec/memory-inl.h"
+#include "simd/vec/tile-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
@@ -46,6 +46,33 @@ HWY_INLINE void ForEachPiece(const Tile& tile, const Visitor& visit) {
       }
     }
   }
+}
+
+// What the kernels of quantized weights share.
+
+template <size_t kRows, class Visitor>
+HWY_INLINE void ForEachSum(const Visitor& visit) {
+  FUSENORM_UNROLL
+  for (size_t i = 0; i < kRows * kPanelVectors; ++i) visit(i / kPanelVectors, i % kPanelVectors);
+}
+
+template <size_t kRows>
+HWY_INLINE void LoadSums(const Piece& piece, Floats (&sums)[kRows][kPanelVectors]) {
+  ForEachSum<kRows>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+    sums[r][v] = piece.resume ? hn::Load(df, piece.sums + r * kChunk + v * kLanes) : hn::Zero(df);
+  });
+}
+
+template <size_t kRows>
+HWY_INLINE void StoreSums(const Floats (&sums)[kRows][kPanelVectors], const Piece& piece) {
+  ForEachSum<kRows>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+    hn::Store(sums[r][v], df, piece.sums + r * kChunk + v * kLanes);
+  });
+}
+
+HWY_INLINE void FetchChunk(Lookahead& ahead) {
+  Prefetch(reinterpret_cast<const void*>(ahead.address), 0, ahead.step);
+  ahead.address += ahead.step;
 }
 
 FUSENORM_END_TARGET

@@ -83,52 +83,39 @@ void Prepare(const void* values, Range inputs, size_t row, size_t rows, std::byt
         hn::StoreU(LoadDotWeights(from->codes + k), di, reinterpret_cast<int32_t*>(to->codes + k));
       }
     }
-#ifdef FUSENORM_VNNI
-    const hn::FixedTag<uint8_t, kChunk> d;
-    const auto codes = hn::LoadU(d, reinterpret_cast<const uint8_t*>(from->codes));
-    const auto eights = hn::SumsOf8(hn::Xor(codes, hn::Set(d, 128)));
-    const auto raised = hn::GetLane(hn::SumOfLanes(hn::DFromV<decltype(eights)>(), eights));
-    to->start = (128 * int32_t{kChunk} - static_cast<int32_t>(raised)) * kWeightOffset;
-#endif
+    if constexpr (kWeightOffset != 0) to->start = -SumOfCodes<kChunk>(from->codes) * kWeightOffset;
   }
 }
 
 template <size_t kRows>
 HWY_INLINE void MultiplyPiece(const Tile& tile, const Piece& piece) {
   Floats sums[kRows][kPanelVectors];
-  const auto each = [](const auto& visit) FUSENORM_LAMBDA {
-    FUSENORM_UNROLL
-    for (size_t i = 0; i < kRows * kPanelVectors; ++i) visit(i / kPanelVectors, i % kPanelVectors);
-  };
-  each([&](size_t r, size_t v) FUSENORM_LAMBDA {
-    sums[r][v] = piece.resume ? hn::Load(df, piece.sums + r * kChunk + v * kLanes) : hn::Zero(df);
-  });
+  LoadSums(piece, sums);
   const size_t first = piece.depth.begin / kChunk;
   const auto* x =
       reinterpret_cast<const Prepared*>(tile.inputs) + first * tile.rows + piece.rows.begin;
   const auto* steps = reinterpret_cast<const PanelStep*>(piece.panel) + first;
   Lookahead ahead = piece.ahead;
   for (const PanelStep& step : std::span(steps, piece.depth.size() / kChunk)) {
-    Prefetch(reinterpret_cast<const void*>(ahead.address), 0, ahead.step);
-    ahead.address += ahead.step;
+    FetchChunk(ahead);
     Ints dots[kRows][kPanelVectors];
-    each([&](size_t r, size_t v)
-             FUSENORM_LAMBDA { dots[r][v] = hn::Set(di, kWeightOffset == 0 ? 0 : x[r].start); });
+    ForEachSum<kRows>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+      dots[r][v] = hn::Set(di, kWeightOffset == 0 ? 0 : x[r].start);
+    });
     FUSENORM_UNROLL
     for (size_t dot = 0; dot < kDots; ++dot) {
-      each([&](size_t r, size_t v) FUSENORM_LAMBDA {
+      ForEachSum<kRows>([&](size_t r, size_t v) FUSENORM_LAMBDA {
         dots[r][v] = AddDot(dots[r][v], LoadDotWeights(step.codes[dot][v * kLanes]),
                             BroadcastDotInputs(x[r].codes + dot * kDotDepth));
       });
     }
-    each([&](size_t r, size_t v) FUSENORM_LAMBDA {
+    ForEachSum<kRows>([&](size_t r, size_t v) FUSENORM_LAMBDA {
       const Floats scale = hn::Mul(Widen(step.scales + v * kLanes), hn::Set(df, x[r].scale));
       sums[r][v] = Fma(hn::ConvertTo(df, dots[r][v]), scale, sums[r][v]);
     });
     x += tile.rows;
   }
-  each([&](size_t r, size_t v)
-           FUSENORM_LAMBDA { hn::Store(sums[r][v], df, piece.sums + r * kChunk + v * kLanes); });
+  StoreSums(sums, piece);
 }
 
 template <size_t kRows = kMostRows>
@@ -153,6 +140,7 @@ const Int8Kernels kInt8Kernels = {.q8_0 = {.name = FUSENORM_TARGET_NAME,
                                            .tile_rows = kMostRows,
                                            .pack = Pack,
                                            .unpack = Unpack,
+                                           .widen = nullptr,
                                            .prepare = Prepare,
                                            .prepared_bytes = sizeof(Prepared),
                                            .multiply = Multiply}};

@@ -1,8 +1,7 @@
-// The residual add, the rotary embedding and quantizing.
+// The residual add and the rotary embedding.
 
 #include "simd/pointwise/pointwise.h"
 
-#include "simd/quant/row-inl.h"
 #include "simd/vec/partial-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -28,10 +27,8 @@ void Rotate(const float* x, const float* angles, size_t heads, size_t half, floa
   }
 }
 
-void Quantize(const float* x, size_t count, void* y) { NarrowRow(x, count, FUSENORM_Q8_0, y); }
-
 }  // namespace
 
-const PointwiseKernels kPointwiseKernels = {Add, Rotate, Quantize};
+const PointwiseKernels kPointwiseKernels = {Add, Rotate};
 
 FUSENORM_END_TARGET

@@ -1,4 +1,4 @@
-// The executor's kernels over one row: the residual add, the rotary embedding and quantizing.
+// The executor's kernels over one row: the residual add and the rotary embedding.
 
 #ifndef FUSENORM_SIMD_POINTWISE_POINTWISE_H_
 #define FUSENORM_SIMD_POINTWISE_POINTWISE_H_
@@ -13,8 +13,6 @@ struct PointwiseKernels {
   void (*add)(const float* a, const float* b, size_t count, float* y);
   // Rotates element j of each head with element j + half. `angles` is `half` cosines, then sines.
   void (*rotate)(const float* x, const float* angles, size_t heads, size_t half, float* y);
-  // To Q8_0.
-  void (*quantize)(const float* x, size_t count, void* y);
 };
 FUSENORM_DECLARE_KERNELS(PointwiseKernels)
 

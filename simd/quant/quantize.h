@@ -27,7 +27,7 @@ void QuantizeI8(const float* values, size_t count, float largest, float scale, i
 using QuantizeFunction = void(const float* values, size_t count, void* to, Lookahead ahead);
 QuantizeFunction QuantizeQ8_0, QuantizeQ8_K;
 
-// Null for a type that has no quant blocks.
+// Null for a type that has no quant blocks, or only weights have.
 inline QuantizeFunction* QuantizerOf(fusenorm_type type) {
   switch (type) {
     case FUSENORM_Q8_0:
@@ -38,6 +38,7 @@ inline QuantizeFunction* QuantizerOf(fusenorm_type type) {
     case FUSENORM_F16:
     case FUSENORM_BF16:
     case FUSENORM_I8:
+    FUSENORM_LOW_BIT_CASES:
       break;
   }
   return nullptr;

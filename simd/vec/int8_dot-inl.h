@@ -9,6 +9,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <numeric>
 
 #include "simd/dispatch/per_target.h"
 
@@ -67,6 +68,66 @@ HWY_INLINE Ints AddDot(Ints sum, Ints weights, Ints inputs) {
   return hn::Add(sum, hn::Mul(weights, inputs));
 #endif
 }
+
+template <size_t kCount>
+HWY_INLINE int32_t SumOfCodes(const int8_t* codes) {
+#if FUSENORM_SCALAR
+  return std::accumulate(codes, codes + kCount, 0);
+#else
+  const hn::CappedTag<uint8_t, kCount> d;
+  const hn::Repartition<uint64_t, decltype(d)> d64;
+  auto raised = hn::Zero(d64);
+  FUSENORM_UNROLL
+  for (size_t i = 0; i < kCount; i += hn::MaxLanes(d)) {
+    const auto bytes = hn::LoadU(d, reinterpret_cast<const uint8_t*>(codes + i));
+    raised = hn::Add(raised, hn::SumsOf8(hn::Xor(bytes, hn::Set(d, 128))));
+  }
+  return static_cast<int32_t>(hn::GetLane(hn::SumOfLanes(d64, raised)) - 128 * kCount);
+#endif
+}
+
+// AddDot for unsigned weights of kBits, at most 6, and int8 inputs: 4 a lane on every target.
+template <int kBits>
+class SmallDot {
+ public:
+  // Step kDot of kDots. The sum starts at `start` if kStarts, and otherwise at 0.
+  template <size_t kDot, size_t kDots, bool kStarts>
+  HWY_INLINE void Add(Ints weights, const int8_t* inputs, const int32_t& start) {
+#if HWY_TARGET == HWY_AVX2
+    // Sums stay in 16 bits for as long as they must fit.
+    constexpr size_t kInShort = 128 >> kBits;
+    int32_t lane = 0;
+    std::memcpy(&lane, inputs, sizeof(lane));
+    const __m256i pairs = _mm256_maddubs_epi16(weights.raw, _mm256_set1_epi32(lane));
+    short_ = kDot % kInShort == 0 ? pairs : _mm256_add_epi16(short_, pairs);
+    asm("" : "+x"(short_));  // As in AddDot.
+    if constexpr ((kDot + 1) % kInShort == 0 || kDot + 1 == kDots) {
+      const Ints wide{_mm256_madd_epi16(short_, _mm256_set1_epi16(1))};
+      sum_ = kDot >= kInShort ? hn::Add(sum_, wide)
+             : kStarts        ? hn::Add(hn::Set(di, start), wide)
+                              : wide;
+    }
+#else
+    if constexpr (kDot == 0) sum_ = hn::Set(di, kStarts ? start : 0);
+#if defined(FUSENORM_VNNI) || defined(FUSENORM_DOTPROD)
+    sum_ = AddDot(sum_, weights, BroadcastDotInputs(inputs));
+#else
+    for (int i = 0; i < 4; ++i) {
+      const Ints weight = hn::And(hn::ShiftRightSame(weights, 8 * i), hn::Set(di, 255));
+      sum_ = AddDot(sum_, weight, hn::Set(di, inputs[i]));
+    }
+#endif
+#endif
+  }
+
+  HWY_INLINE Ints sum() const { return sum_; }
+
+ private:
+  Ints sum_;
+#if HWY_TARGET == HWY_AVX2
+  __m256i short_;
+#endif
+};
 
 FUSENORM_END_TARGET
 

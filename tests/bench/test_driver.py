@@ -23,7 +23,10 @@ from bench.hosts.suite import rows
         ("--models", "models llama.cpp onnxruntime"),
         ("--engines fusenorm --models --threads 1", "models"),
         ("--hosts mpi numpy", "host:mpi host:numpy"),
-        ("--hosts", "host:numpy host:smollm2 host:minilm host:onnxruntime host:ggml host:mpi"),
+        (
+            "--hosts",
+            "host:numpy host:smollm2 host:minilm host:onnxruntime host:ggml host:llama host:mpi",
+        ),
     ],
 )
 def test_only_what_is_asked_for_is_prepared(arguments, words):

@@ -29,7 +29,7 @@ inline constexpr Golden kNormHashes[] = {
 
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 
-inline constexpr Golden kProductHash = {5, 0x400E65D6AE74F9CF};
+inline constexpr Golden kProductHash = {5, 0x58A94C9947C63B28};
 inline constexpr Golden kAttentionHash = {6, 0xC8D4A2FA382D8F0C};
 
 // Whole models, in float32 and then in Q8_0. Their seeds draw the tokens.

@@ -4,37 +4,142 @@
 #include <cmath>
 #include <cstring>
 
+#include "simd/base/rounding.h"
+
 namespace fusenorm::test {
 namespace {
 
 constexpr size_t kQ8Values = 32;
 constexpr size_t kQ8Bytes = 34;
 
-double HalfAt(const uint8_t* bytes) { return Decode(FUSENORM_F16, {bytes, bytes + 2})[0]; }
+double HalfAt(const uint8_t* bytes) {
+  static const std::vector<float> kAll = [] {
+    Bytes all;
+    for (size_t bits = 0; bits < 1 << 16; ++bits)
+      all.insert(all.end(), {static_cast<uint8_t>(bits), static_cast<uint8_t>(bits >> 8)});
+    return Decode(FUSENORM_F16, all);
+  }();
+  return kAll[bytes[0] + 256 * bytes[1]];
+}
+
+int Bits(const uint8_t* bytes, size_t first, size_t count) {
+  return bytes[first / 8] >> first % 8 & ((1 << count) - 1);
+}
+
+// Of Q4_K and Q5_K, whose low nibbles start at `nibbles`.
+double WithMinimum(const uint8_t* b, size_t i, const uint8_t* nibbles, int fifth_bit) {
+  const size_t j = i / 32;
+  const auto six_bits = [&](size_t which) {
+    const uint8_t* packed = b + 4;
+    if (j < 4) return Bits(packed, 8 * (j + 4 * which), 6);
+    return Bits(packed, 8 * (j + 4) + 4 * which, 4) +
+           16 * Bits(packed, 8 * (j - 4 + 4 * which) + 6, 2);
+  };
+  const int code = Bits(nibbles, 8 * (32 * (j / 2) + i % 32) + 4 * (j % 2), 4) + 16 * fifth_bit;
+  return HalfAt(b) * six_bits(0) * code - HalfAt(b + 2) * six_bits(1);
+}
+
+struct Format {
+  fusenorm_type type;
+  size_t values;
+  size_t bytes;
+  Range halves;   // Where its f16 scales are.
+  double spread;  // Of its values, with those at 1.
+  double (*value)(const uint8_t* quant_block, size_t i);
+};
+
+constexpr Format kFormats[] = {
+    {FUSENORM_Q8_0,
+     32,
+     34,
+     {0, 2},
+     74,
+     [](const uint8_t* b, size_t i) { return HalfAt(b) * static_cast<int8_t>(b[2 + i]); }},
+    {FUSENORM_Q4_0,
+     32,
+     18,
+     {0, 2},
+     5,
+     [](const uint8_t* b, size_t i) {
+       return HalfAt(b) * (Bits(b + 2, i % 16 * 8 + i / 16 * 4, 4) - 8);
+     }},
+    {FUSENORM_Q5_0,
+     32,
+     22,
+     {0, 2},
+     9,
+     [](const uint8_t* b, size_t i) {
+       return HalfAt(b) * (Bits(b + 6, i % 16 * 8 + i / 16 * 4, 4) + 16 * Bits(b + 2, i, 1) - 16);
+     }},
+    {FUSENORM_Q4_K,
+     256,
+     144,
+     {0, 4},
+     300,
+     [](const uint8_t* b, size_t i) { return WithMinimum(b, i, b + 16, 0); }},
+    {FUSENORM_Q5_K,
+     256,
+     176,
+     {0, 4},
+     600,
+     [](const uint8_t* b, size_t i) {
+       return WithMinimum(b, i, b + 48, Bits(b + 16, i % 32 * 8 + i / 32, 1));
+     }},
+    {FUSENORM_Q6_K,
+     256,
+     210,
+     {208, 210},
+     1400,
+     [](const uint8_t* b, size_t i) {
+       const size_t half = i / 128, quarter = i % 128 / 32;
+       const int low = Bits(b + 64 * half + 32 * (quarter % 2), i % 32 * 8 + quarter / 2 * 4, 4);
+       const int high = Bits(b + 128 + 32 * half, i % 32 * 8 + 2 * quarter, 2);
+       return HalfAt(b + 208) * static_cast<int8_t>(b[192 + i / 16]) * (low + 16 * high - 32);
+     }},
+};
+
+// Null for a float type.
+const Format* FormatOf(fusenorm_type type) {
+  for (const Format& format : kFormats) {
+    if (format.type == type) return &format;
+  }
+  return nullptr;
+}
 
 }  // namespace
 
+size_t ValuesTogether(fusenorm_type type) {
+  return FormatOf(type) == nullptr ? 1 : FormatOf(type)->values;
+}
+
+size_t BytesOf(fusenorm_type type, size_t count) {
+  const Format* format = FormatOf(type);
+  return format == nullptr ? RowBytes(type, count) : count / format->values * format->bytes;
+}
+
 Doubles ValuesOf(fusenorm_type type, const Bytes& bytes) {
-  if (type != FUSENORM_Q8_0) {
+  const Format* format = FormatOf(type);
+  if (format == nullptr) {
     const std::vector<float> floats = Decode(type, bytes);
     return {floats.begin(), floats.end()};
   }
   Doubles values;
-  for (size_t at = 0; at < bytes.size(); at += kQ8Bytes) {
-    const double scale = HalfAt(&bytes[at]);
-    for (size_t i = 0; i < kQ8Values; ++i)
-      values.push_back(scale * static_cast<int8_t>(bytes[at + 2 + i]));
+  for (size_t at = 0; at < bytes.size(); at += format->bytes) {
+    for (size_t i = 0; i < format->values; ++i) values.push_back(format->value(&bytes[at], i));
   }
   return values;
 }
 
 Bytes RandomValues(Seeded& random, fusenorm_type type, size_t count, double spread) {
-  if (type != FUSENORM_Q8_0) return Encode(type, Noise(random, type, count, 0, spread).values);
-  Bytes bytes;
-  for (size_t i = 0; i < count; i += kQ8Values) {
-    const Bytes scale = Encode(FUSENORM_F16, {static_cast<float>(random.Normal() * spread / 74)});
-    bytes.insert(bytes.end(), scale.begin(), scale.end());
-    for (size_t k = 0; k < kQ8Values; ++k) bytes.push_back(static_cast<uint8_t>(random.Next()));
+  const Format* format = FormatOf(type);
+  if (format == nullptr) return Encode(type, Noise(random, type, count, 0, spread).values);
+  Bytes bytes(BytesOf(type, count));
+  for (uint8_t& byte : bytes) byte = static_cast<uint8_t>(random.Next());
+  for (size_t at = 0; at < bytes.size(); at += format->bytes) {
+    for (size_t half = format->halves.begin; half < format->halves.end; half += 2) {
+      const auto scale = static_cast<float>(random.Normal() * spread / format->spread);
+      std::ranges::copy(Encode(FUSENORM_F16, {scale}), &bytes[at + half]);
+    }
   }
   return bytes;
 }

@@ -18,6 +18,13 @@ using Doubles = std::vector<double>;
 inline constexpr fusenorm_type kRowTypes[] = {FUSENORM_F32, FUSENORM_BF16, FUSENORM_F16,
                                               FUSENORM_Q8_0};
 
+inline constexpr fusenorm_type kLowBitTypes[] = {FUSENORM_Q4_0, FUSENORM_Q5_0, FUSENORM_Q4_K,
+                                                 FUSENORM_Q5_K, FUSENORM_Q6_K};
+
+// In a quant block, or 1.
+size_t ValuesTogether(fusenorm_type type);
+size_t BytesOf(fusenorm_type type, size_t count);
+
 // What dense bytes of a float type or of quant blocks stand for, by the format's definition.
 Doubles ValuesOf(fusenorm_type type, const Bytes& bytes);
 
@@ -35,7 +42,7 @@ class GuardedRows {
   GuardedRows(Seeded& random, fusenorm_type type, size_t rows, const Bytes& dense);
   // For an output.
   GuardedRows(Seeded& random, fusenorm_type type, size_t rows, size_t cols)
-      : GuardedRows(random, type, rows, Bytes(rows * RowBytes(type, cols), kUnwritten)) {}
+      : GuardedRows(random, type, rows, Bytes(rows * BytesOf(type, cols), kUnwritten)) {}
 
   fusenorm_input input() const { return {buffer_->data(), type_, gap_ == 0 ? 0 : stride()}; }
   fusenorm_output output() const { return {buffer_->data(), type_, input().stride}; }

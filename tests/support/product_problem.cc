@@ -41,11 +41,12 @@ GuardedMatrix::GuardedMatrix(fusenorm_type type, size_t outputs, size_t inputs)
 ProductShape RandomProductShape(Seeded& random) {
   ProductShape shape;
   shape.weight_type = random.OneIn(2) ? FUSENORM_Q8_0 : random.FloatType();
+  if (random.OneIn(3)) shape.weight_type = kLowBitTypes[random.Below(std::size(kLowBitTypes))];
   shape.x_type = random.OneIn(2) ? FUSENORM_Q8_0 : random.FloatType();
   shape.rows = 1 + random.Below(random.Pick<size_t>({1, 9, 30}));
   shape.outputs = random.OneIn(2) ? 32 * (1 + random.Below(4)) : 1 + random.Below(100);
-  const bool quantized = shape.weight_type == FUSENORM_Q8_0 || shape.x_type == FUSENORM_Q8_0;
-  shape.inputs = quantized ? 32 * (1 + random.Below(10)) : 1 + random.Below(300);
+  const size_t unit = std::max(ValuesTogether(shape.weight_type), ValuesTogether(shape.x_type));
+  shape.inputs = unit * (1 + random.Below(unit == 256 ? 3 : 320 / unit));
   shape.bias_type = random.FloatType();
   shape.biased = random.OneIn(2);
   shape.gated = random.OneIn(3);
@@ -72,7 +73,7 @@ ProductProblem::ProductProblem(Seeded& random, const ProductShape& shape)
   if (shape.gated) gate_.emplace(random, shape);
   const size_t count = shape.rows * shape.inputs;
   const bool will_be_quantized =
-      shape.weight_type == FUSENORM_Q8_0 && shape.x_type != FUSENORM_Q8_0;
+      ValuesTogether(shape.weight_type) > 1 && shape.x_type != FUSENORM_Q8_0;
   const Bytes x = will_be_quantized ? ValuesOnQ8Steps(random, shape.x_type, count)
                                     : RandomValues(random, shape.x_type, count);
   x_.emplace(random, shape.x_type, shape.rows, x);

@@ -4,7 +4,7 @@
 #define FUSENORM_RUNTIME_EXECUTOR_NODES_QUANTIZE_H_
 
 #include "runtime/executor/nodes/op.h"
-#include "runtime/ops/pointwise.h"
+#include "runtime/ops/packing.h"
 
 namespace fusenorm {
 
@@ -18,7 +18,8 @@ class QuantizeOp final : public Op {
   }
 
   void Run(const OpCall& call) const override {
-    RunQuantize(call.inputs[0], call.tokens, call.outputs[0], call.pool);
+    RunConvert(call.tokens, call.inputs[0].cols, call.inputs[0].input(), call.outputs[0].output(),
+               call.pool);
   }
 };
 

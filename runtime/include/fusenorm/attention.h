@@ -36,7 +36,7 @@ typedef struct fusenorm_heads {
 typedef struct fusenorm_attention_args {
   size_t size;     /* sizeof(fusenorm_attention_args). */
   size_t queries;  /* Tokens of q. With 0 a call does nothing. */
-  size_t keys;     /* Tokens of k and v. */
+  size_t keys;     /* Tokens of k and v, or entries in key_indices. */
   size_t heads;    /* Of q; required. */
   size_t kv_heads; /* Of k and v, each for consecutive heads of q. Divides heads; 0 means heads. */
   size_t head_dim; /* Width of a head; required. */
@@ -61,6 +61,11 @@ typedef struct fusenorm_attention_args {
    */
   void* scratch;
   size_t scratch_bytes;
+
+  /* Null, or [keys]: the token of k and v that each key is, as in a cache that sequences share. A
+   * negative index is padding for the mask to hide, and reads token 0. */
+  const int32_t* key_indices;
+  size_t stored_tokens; /* With key_indices: the tokens of k and v. */
 } fusenorm_attention_args;
 
 FUSENORM_ATTENTION_INIT fusenorm_attention_args fusenorm_attention_args_init(size_t queries,

@@ -101,6 +101,12 @@ typedef FUSENORM_ENUM(fusenorm_type){
     FUSENORM_I8 = 3,   /* int8 codes; see y_scales and y_fixed_scale. */
     FUSENORM_Q8_0 = 4, /* ggml's block: 34 bytes per 32 values, aligned to 2. */
     FUSENORM_Q8_K = 5, /* ggml's block: 292 bytes per 256 values, aligned to 4. */
+    /* ggml's blocks, each aligned to 2, for the weights of product.h alone: */
+    FUSENORM_Q4_0 = 6,  /* 18 bytes per 32 values. */
+    FUSENORM_Q5_0 = 7,  /* 22 per 32. */
+    FUSENORM_Q4_K = 8,  /* 144 per 256. */
+    FUSENORM_Q5_K = 9,  /* 176 per 256. */
+    FUSENORM_Q6_K = 10, /* 210 per 256. */
 } fusenorm_type;
 
 typedef struct fusenorm_input {

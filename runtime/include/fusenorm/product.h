@@ -23,7 +23,7 @@ extern "C" {
  * reads. That layout is for one process, and is no format to store. */
 typedef struct fusenorm_matrix {
   size_t size;        /* sizeof(fusenorm_matrix). */
-  fusenorm_type type; /* F32, BF16, F16 or Q8_0. */
+  fusenorm_type type; /* Any but I8 and Q8_K. */
   size_t outputs;     /* Its rows; at least 1. */
   size_t inputs;      /* Its columns; at least 1, and whole quant blocks. */
   void* data;         /* The caller's memory, aligned to FUSENORM_MATRIX_ALIGNMENT. */
@@ -46,9 +46,12 @@ FUSENORM_PRODUCT_INIT fusenorm_matrix fusenorm_matrix_init(fusenorm_type type, s
 FUSENORM_API fusenorm_status fusenorm_matrix_bytes(const fusenorm_matrix* matrix, size_t* bytes);
 
 /* Writes `rows` of the matrix, from `first_row` on, from `weights` of [rows, inputs]. Weights of
- * the matrix's type keep their bits. Others must be of a float type, and are rounded or quantized.
- * Refused are NaN and Inf when quantizing, and any finite weight that the matrix's type cannot
- * hold. Threads may pack different rows at once. Every row must be packed before a product. */
+ * the matrix's type keep their bits. Floats may also be rounded to another float type, or quantized
+ * to Q8_0; refused are then NaN and Inf when quantizing, and any finite weight that would overflow.
+ * Every row must be packed before a product, and threads may pack different rows at once.
+ *
+ * Each 32 rows take the very bytes that they would as dense rows of the matrix's type. So a host
+ * can pack weights where they lie, from a copy of 32 rows at a time. */
 FUSENORM_API fusenorm_status fusenorm_pack(const fusenorm_matrix* matrix, size_t first_row,
                                            size_t rows, fusenorm_input weights,
                                            fusenorm_pool* pool);
@@ -114,6 +117,11 @@ FUSENORM_API fusenorm_status fusenorm_run_product(const fusenorm_product_args* a
  * complete when every index in [0, count) has returned. */
 FUSENORM_API fusenorm_status fusenorm_run_product_shard(const fusenorm_product_args* args,
                                                         size_t index, size_t count);
+
+/* Rounds, quantizes or widens [rows, cols]. Each of x and y is of a float type or Q8_0, and they
+ * share no byte. For rows that several products read, and that do not come from a norm. */
+FUSENORM_API fusenorm_status fusenorm_convert(size_t rows, size_t cols, fusenorm_input x,
+                                              fusenorm_output y, fusenorm_pool* pool);
 
 /* Names the kernel that multiplies weights of this type here: a SIMD target, "avx512_vnni" or
  * "neon_dotprod". The name is never freed. */

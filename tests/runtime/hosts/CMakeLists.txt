@@ -7,8 +7,8 @@ if(TARGET fusenorm_cli)
     FUSENORM_COMMAND="$<TARGET_FILE:fusenorm_cli>" FUSENORM_EMULATOR="${emulator}")
 endif()
 
-# Programs that need a host's library. Each is built only where that host is named: the checks ggml
-# and mpi do so.
+# Programs that need a host's library. Each is built only where that host is named: the checks ggml,
+# llama and mpi do so.
 if(GGML_INCLUDE AND GGML_LIB)
   add_executable(ggml_nodes_test ggml/ggml_nodes_test.cc)
   target_include_directories(ggml_nodes_test SYSTEM PRIVATE ${GGML_INCLUDE})
@@ -16,6 +16,22 @@ if(GGML_INCLUDE AND GGML_LIB)
   target_link_libraries(ggml_nodes_test
     PRIVATE fusenorm_kernels fusenorm_base ggml-cpu ggml-base GTest::gmock_main)
   target_compile_options(ggml_nodes_test PRIVATE -O0)
+endif()
+
+if(TARGET ggml-fusenorm AND FUSENORM_LLAMA_BIN)
+  add_executable(llama_graph_test llama/graph_test.cc)
+  target_link_libraries(llama_graph_test PRIVATE ggml ggml-cpu ggml-base GTest::gmock_main)
+  target_compile_options(llama_graph_test PRIVATE -O0)
+  add_library(llama_own_buffers MODULE llama/wrapper.cc)
+  add_library(llama_other_version MODULE llama/wrapper.cc)
+  target_compile_definitions(llama_other_version PRIVATE FUSENORM_OTHER_VERSION)
+  foreach(target llama_graph_test llama_own_buffers llama_other_version)
+    target_include_directories(${target} SYSTEM PRIVATE
+      $<TARGET_PROPERTY:ggml-fusenorm,INTERFACE_INCLUDE_DIRECTORIES>)
+    target_link_directories(${target} PRIVATE ${FUSENORM_LLAMA_BIN})
+    target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
+    target_compile_definitions(${target} PRIVATE FUSENORM_PLUGIN="$<TARGET_FILE:ggml-fusenorm>")
+  endforeach()
 endif()
 
 if(FUSENORM_TEST_MPI)

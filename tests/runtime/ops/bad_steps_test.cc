@@ -111,8 +111,25 @@ TEST(BadPacking, IsRefusedBeforeAnyRowIsWritten) {
   }
 }
 
+TEST(LowBitTypes, AreOnlyForWeightsThatAreGivenSo) {
+  Floats x(256, 1), y(256, 7);
+  const GuardedMatrix matrix(FUSENORM_Q4_K, 1, 256);
+  ExpectRefused(fusenorm_pack(matrix.get(), 0, 1, Input(x.data()), nullptr),
+                "only its own quant blocks");
+  ExpectRefused(fusenorm_convert(1, 256, Input(x.data()), Output(y.data(), FUSENORM_Q4_0), nullptr),
+                "y.type is 6");
+  ExpectRefused(fusenorm_convert(1, 33, Input(x.data(), FUSENORM_Q8_0), Output(y.data()), nullptr),
+                "cols is 33");
+  fusenorm_args norm = fusenorm_args_init(FUSENORM_RMS_NORM, 1, 256, 0);
+  norm.x = Input(x.data());
+  norm.y = Output(y.data(), FUSENORM_Q6_K);
+  ExpectRefused(fusenorm_run(&norm, nullptr), "y.type is 10");
+  EXPECT_THAT(y, testing::Each(7.0f));
+}
+
 TEST(BadAttention, IsRefusedByField) {
   using Args = fusenorm_attention_args;
+  static constexpr int32_t kIndices[] = {0, 4, -1};
   const std::pair<const char*, void (*)(Args&)> cases[] = {
       {"args.size", [](Args& a) { a.size = 0; }},
       {"queries is", [](Args& a) { a.queries = SIZE_MAX; }},
@@ -144,6 +161,9 @@ TEST(BadAttention, IsRefusedByField) {
       {"y.data is null", [](Args& a) { a.y.data = nullptr; }},
       {"head_dim is 4: y.type q8_0", [](Args& a) { a.y.type = FUSENORM_Q8_0; }},
       {"y overlaps v", [](Args& a) { a.v.data = a.y.data; }},
+      {"stored_tokens is 2: it needs", [](Args& a) { a.stored_tokens = 2; }},
+      {"stored_tokens is 0", [](Args& a) { a.key_indices = kIndices; }},
+      {"key_indices[1] is 4", [](Args& a) { a.key_indices = kIndices, a.stored_tokens = 4; }},
       {"scratch is null", [](Args& a) { a.scratch_bytes = 8; }},
       {"scratch overlaps y", [](Args& a) { a.scratch = a.y.data, a.scratch_bytes = 8; }},
   };

@@ -123,6 +123,29 @@ TEST(Attention, OneQueryOfOneHeadSharesItsKeysOnlyWithScratch) {
   }));
 }
 
+TEST(Attention, KeysThatAreScatteredOverACacheGiveTheBitsOfTheSameInOrder) {
+  Seeded random(6);
+  for (int trial = 0; trial < 20; ++trial) {
+    const AttentionProblem stored = RandomAttentionProblem(random);
+    AttentionProblem in_order = stored;
+    const size_t cols = stored.shape.kv_heads * stored.shape.head_dim;
+    const GuardedBuffer guarded(stored.shape.keys * sizeof(int32_t), /*at_start=*/false);
+    auto* indices = reinterpret_cast<int32_t*>(guarded.data());
+    for (size_t key = 0; key < stored.shape.keys; ++key) {
+      const size_t token = random.Below(stored.shape.keys);
+      indices[key] = token == 0 ? -5 : static_cast<int32_t>(token);
+      std::copy_n(&stored.k.values[token * cols], cols, &in_order.k.values[key * cols]);
+      std::copy_n(&stored.v.values[token * cols], cols, &in_order.v.values[key * cols]);
+    }
+    EXPECT_TRUE(in_order.Solve(random,
+                               FUSENORM_F32) == stored.Solve(random, FUSENORM_F32, [&](Args args) {
+      args.key_indices = indices;
+      args.stored_tokens = args.keys;
+      InShards(1 + trial % 3)(args);
+    })) << trial;
+  }
+}
+
 TEST(Attention, AKeyThatIsNotFiniteReachesOnlyThoseThatSeeIt) {
   Seeded random(5);
   for (int trial = 0; trial < 40; ++trial) {

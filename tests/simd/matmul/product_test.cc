@@ -62,6 +62,8 @@ TEST(Product, LargeCallsMatchFloat64AndTheirRowsAlone) {
   const ProductShape shapes[] = {
       {100, 33, 6016, FUSENORM_Q8_0, FUSENORM_Q8_0},
       {13, 160, 6016, FUSENORM_Q8_0, FUSENORM_BF16, FUSENORM_F32, true, true},
+      {20, 33, 7168, FUSENORM_Q4_K, FUSENORM_Q8_0, FUSENORM_F32, true, true},
+      {7, 40, 4864, FUSENORM_Q6_K, FUSENORM_F32},
       {8, 32, 28'000, FUSENORM_Q8_0, FUSENORM_F32},
       {100, 129, 1501, FUSENORM_F32, FUSENORM_F32, FUSENORM_F16, true, false, FUSENORM_APPLY_RELU},
       {9, 65, 9001, FUSENORM_BF16, FUSENORM_F16, FUSENORM_F32, false, true},
@@ -102,6 +104,31 @@ TEST(Product, IntegerSumsAreExactAtTheExtremeCodes) {
     for (size_t i = 0; i < y.size(); ++i) {
       const size_t r = i / kRows, c = i % kRows;
       ASSERT_EQ(y[i], 16 * (kCodes[r / 6] * kCodes[c / 6] + kCodes[r % 6] * kCodes[c % 6])) << i;
+    }
+  }
+}
+
+// Every bit set gives the largest codes and scales that a format has.
+TEST(Product, LowBitSumsAreExactAtTheExtremeCodes) {
+  for (const fusenorm_type type : kLowBitTypes) {
+    for (const uint8_t fill : {0x00, 0xFF}) {
+      Bytes weights(BytesOf(type, 256), fill);
+      const size_t each = BytesOf(type, ValuesTogether(type));
+      for (size_t at = type == FUSENORM_Q6_K ? 208 : 0; at < weights.size(); at += each) {
+        weights[at] = 0x00, weights[at + 1] = 0x3C;  // A scale of 1.
+      }
+      if (type == FUSENORM_Q4_K || type == FUSENORM_Q5_K) weights[2] = 0x00, weights[3] = 0x3C;
+      if (type == FUSENORM_Q6_K) std::fill_n(&weights[192], 16, 0x80);
+      const Doubles values = ValuesOf(type, weights);
+      const PackedMatrix packed(type, 1, 256, Input(weights.data(), type));
+      for (const int code : {-128, 127}) {
+        Bytes x(34 * 8);  // The first quant block alone has a scale.
+        x[1] = 0x3C;
+        std::fill_n(&x[2], 32, static_cast<uint8_t>(code));
+        EXPECT_EQ(ValuesOf(FUSENORM_F32, Multiply(packed, 1, Input(x.data(), FUSENORM_Q8_0)))[0],
+                  32 * code * values[0])
+            << type;
+      }
     }
   }
 }
@@ -191,6 +218,52 @@ TEST(Packing, RoundsOrQuantizesInAnyPiecesAndUnpacksExactly) {
       const Doubles all = ValuesOf(type, stored);
       EXPECT_TRUE(ValuesOf(FUSENORM_F32, unpack(FUSENORM_F32, cut)) ==
                   Doubles(all.begin() + cut * inputs, all.end()));
+    }
+  }
+}
+
+TEST(Packing, KeepsLowBitWeightsWholeInThePlaceOfTheirRows) {
+  Seeded random(5);
+  for (const fusenorm_type type : kLowBitTypes) {
+    constexpr size_t kOutputs = 70, kInputs = 1280;
+    const Bytes dense = RandomValues(random, type, kOutputs * kInputs);
+    const GuardedMatrix guarded(type, kOutputs, kInputs);
+    const fusenorm_matrix* matrix = guarded.get();
+    const size_t row_bytes = BytesOf(type, kInputs);
+    ASSERT_EQ(matrix->bytes, 96 * row_bytes);
+    auto* place = static_cast<uint8_t*>(matrix->data);
+    std::ranges::copy(dense, place);
+    for (const size_t first : {32, 0, 64}) {
+      const size_t rows = std::min<size_t>(32, kOutputs - first);
+      const Bytes copy(place + first * row_bytes, place + (first + rows) * row_bytes);
+      Check(fusenorm_pack(matrix, first, rows, Input(copy.data(), type), nullptr));
+    }
+    const GuardedRows same(random, type, kOutputs, kInputs),
+        floats(random, FUSENORM_F32, kOutputs, kInputs);
+    Check(fusenorm_unpack(matrix, 0, kOutputs, same.output(), nullptr));
+    Check(fusenorm_unpack(matrix, 0, kOutputs, floats.output(), nullptr));
+    EXPECT_TRUE(same.Dense() == dense) << type;
+    const Doubles values = ValuesOf(type, dense);
+    EXPECT_TRUE(ValuesOf(FUSENORM_F32, floats.Dense()) ==
+                ValuesOf(FUSENORM_F32, Encode(FUSENORM_F32, {values.begin(), values.end()})))
+        << type;
+  }
+}
+
+TEST(Convert, RoundsQuantizesOrWidensBetweenAnyTypes) {
+  Seeded random(6);
+  EagerPool pool(5);
+  for (const fusenorm_type from : kRowTypes) {
+    for (const fusenorm_type to : kRowTypes) {
+      const size_t unit = std::max(ValuesTogether(from), ValuesTogether(to));
+      const size_t rows = 1 + random.Below(3), cols = unit * (1 + random.Below(2400 / unit));
+      const Bytes dense = RandomValues(random, from, rows * cols);
+      const GuardedRows x(random, from, rows, dense), y(random, to, rows, cols);
+      Check(fusenorm_convert(rows, cols, x.input(), y.output(), random.OneIn(2) ? &pool : nullptr));
+      const Doubles values = ValuesOf(from, dense);
+      EXPECT_TRUE(from == to ? y.Dense() == dense
+                             : IsNarrowed(to, y.Dense(),
+                                          Encode(FUSENORM_F32, {values.begin(), values.end()})));
     }
   }
 }

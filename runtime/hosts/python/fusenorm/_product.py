@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, ArrayT, require_array, tracked
-from ._types import BLOCKS, TYPES, empty_rows, result_rows, row_type, type_of
+from ._types import LOW_BIT, ROW_TYPES, TYPES, block_of, empty_rows, one_of, result_rows, type_of
 
 RowType = Literal["f32", "f16", "bf16", "q8_0"]
+LowBitType = Literal["q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu", "relu", "soft_cap"]
 
 # As in fusenorm_function.
@@ -30,26 +31,27 @@ _ALIGNMENT = 64
 class PackedMatrix:
     """A copy of `weights`, (outputs, inputs), in the layout that this CPU's kernel reads.
 
-    It has their type unless `type` rounds or quantizes them. A uint8 array is Q8_0's blocks.
+    It has their type unless `type` rounds or quantizes them. A uint8 array is ggml's blocks of
+    `type`, by default Q8_0's.
     """
 
-    def __init__(self, weights: Array, type: RowType | None = None) -> None:
+    def __init__(self, weights: Array, type: RowType | LowBitType | None = None) -> None:
         require_array("weights", weights)
         if weights.ndim != 2:
             raise ValueError(
                 f"weights has shape {tuple(weights.shape)}; it must be (outputs, inputs)"
             )
         given = type_of("weights", weights)
-        values, size = BLOCKS.get(given, (1, 1))
+        kind = given if type is None else one_of("type", type, (*ROW_TYPES, *LOW_BIT))
+        if given == "q8_0" and kind in LOW_BIT:
+            given = kind
+        values, size = block_of(given)
         if weights.shape[1] % size:
+            shape = tuple(weights.shape)
             raise ValueError(
-                f"weights has shape {tuple(weights.shape)}; rows of Q8_0 are blocks of {size} bytes"
+                f"weights has shape {shape}; rows of {given} are blocks of {size} bytes"
             )
-        self._allocate(
-            given if type is None else row_type("type", type),
-            weights.shape[0],
-            weights.shape[1] // size * values,
-        )
+        self._allocate(kind, weights.shape[0], weights.shape[1] // size * values)
         _native.pack(self._matrix, weights)
 
     def _allocate(self, kind: str, outputs: int, inputs: int) -> None:

@@ -7,16 +7,29 @@ from typing import Any
 
 from ._arrays import empty, require_array, writable
 
-TYPES = ("f32", "f16", "bf16", "i8", "q8_0", "q8_k")  # In the order of fusenorm_type.
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
-BLOCKS = {"q8_0": (32, 34), "q8_k": (256, 292)}  # Values and bytes.
+# A quant block's values and bytes. Only weights have the second kind.
+BLOCKS = {"q8_0": (32, 34), "q8_k": (256, 292)}
+LOW_BIT = {
+    "q4_0": (32, 18),
+    "q5_0": (32, 22),
+    "q4_k": (256, 144),
+    "q5_k": (256, 176),
+    "q6_k": (256, 210),
+}
+TYPES = (*DTYPES, *BLOCKS, *LOW_BIT)  # In the order of fusenorm_type.
 ROW_TYPES = ("f32", "f16", "bf16", "q8_0")  # What a product and attention take and give.
 
 
-def row_type(name: str, value: object) -> str:
-    if not isinstance(value, str) or value not in ROW_TYPES:
-        raise ValueError(f"{name} is {value!r}; it must be 'f32', 'f16', 'bf16' or 'q8_0'")
+def one_of(name: str, value: object, known: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in known:
+        raise ValueError(f"{name} is {value!r}; it must be one of {', '.join(map(repr, known))}")
     return value
+
+
+def block_of(kind: str) -> tuple[int, int]:
+    """Its values, and the elements of an array that hold them."""
+    return (BLOCKS | LOW_BIT).get(kind, (1, 1))
 
 
 def type_of(name: str, array: Any) -> str:
@@ -32,7 +45,7 @@ def type_of(name: str, array: Any) -> str:
 
 def empty_rows(like: Any, kind: str, leading: Sequence[int], cols: int) -> Any:
     """New rows of `cols` values of that type, as an array of `like`'s kind."""
-    values, size = BLOCKS.get(kind, (1, 1))
+    values, size = block_of(kind)
     if cols % values:
         raise ValueError(f"y_type {kind!r} needs rows that are a multiple of {values}, not {cols}")
     return empty("x", like, DTYPES.get(kind, "uint8"), (*leading, cols // values * size))
@@ -41,7 +54,7 @@ def empty_rows(like: Any, kind: str, leading: Sequence[int], cols: int) -> Any:
 def result_rows(like: Any, out: Any, y_type: str | None, leading: Sequence[int], cols: int) -> Any:
     """The caller's `out`, or new rows of `y_type`: by default `like`'s, or float32 after Q8_0."""
     if y_type is not None:
-        row_type("y_type", y_type)
+        one_of("y_type", y_type, ROW_TYPES)
     if out is None:
         own = type_of("x", like)
         return empty_rows(like, y_type or (own if own in DTYPES else "f32"), leading, cols)

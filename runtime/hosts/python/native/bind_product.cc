@@ -30,6 +30,10 @@ size_t MatrixBytes(int type, size_t outputs, size_t inputs) {
 
 const Operand& AsRowsOf(const fusenorm_matrix& matrix, Operand& weights) {
   const auto outputs = static_cast<int64_t>(matrix.outputs);
+  if (weights.element() == Element::kU8 && matrix.type > FUSENORM_Q8_0) {
+    return weights.RequireBlocks({&outputs, 1}, MatrixBytes(matrix.type, 32, matrix.inputs) / 32,
+                                 matrix.type);
+  }
   return weights.RequireRows({&outputs, 1}, matrix.inputs);
 }
 

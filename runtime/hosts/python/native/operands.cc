@@ -48,14 +48,23 @@ Operand& Operand::RequireCount(size_t count) {
 
 Operand& Operand::RequireRows(Shape leading, size_t cols) {
   constexpr size_t kValues = 32, kBytes = 34;
-  q8_0_ = element() == Element::kU8;
-  if (q8_0_ && cols % kValues != 0) {
+  if (element() != Element::kU8) return RequireFloat().RequireLast(leading, cols);
+  if (cols % kValues != 0) {
     RaiseValueError("%s is Q8_0, which needs rows that are a multiple of %zu, not %zu", name_,
                     kValues, cols);
   }
-  q8_0_ ? AlignTo(2) : static_cast<void>(RequireFloat());
+  return RequireBlocks(leading, cols / kValues * kBytes, FUSENORM_Q8_0);
+}
+
+Operand& Operand::RequireBlocks(Shape leading, size_t row_bytes, fusenorm_type type) {
+  blocks_ = type;
+  AlignTo(2);
+  return RequireLast(leading, row_bytes);
+}
+
+Operand& Operand::RequireLast(Shape leading, size_t last) {
   std::vector<int64_t> shape(leading.begin(), leading.end());
-  shape.push_back(static_cast<int64_t>(q8_0_ ? cols / kValues * kBytes : cols));
+  shape.push_back(static_cast<int64_t>(last));
   return RequireShape(shape).RowsBefore(leading.size());
 }
 

@@ -47,6 +47,8 @@ class Operand : public ArrayView {
   // Its last axis is a row of `cols` floats or, if its elements are bytes, of Q8_0's blocks. The
   // axes before that are `leading`.
   Operand& RequireRows(Shape leading, size_t cols);
+  // The same for bytes that are rows of `row_bytes`, in quant blocks of that type.
+  Operand& RequireBlocks(Shape leading, size_t row_bytes, fusenorm_type type);
 
   // Its address must be a multiple of `bytes`, as must its stride.
   void AlignTo(size_t bytes) { alignment_ = bytes; }
@@ -60,9 +62,8 @@ class Operand : public ArrayView {
  private:
   friend class Operands;
 
-  fusenorm_type type() const {
-    return q8_0_ ? FUSENORM_Q8_0 : static_cast<fusenorm_type>(element());
-  }
+  fusenorm_type type() const { return blocks_.value_or(static_cast<fusenorm_type>(element())); }
+  Operand& RequireLast(Shape leading, size_t last);
   bool FindStride();
   bool IsInPlaceWith(const Operand& output) const;
   void ReplaceWithCopy();
@@ -72,7 +73,7 @@ class Operand : public ArrayView {
   bool in_place_ = false;
   bool channels_last_ = false;
   bool heads_ = false;
-  bool q8_0_ = false;
+  std::optional<fusenorm_type> blocks_;
   size_t axis_ = 0;
   size_t alignment_ = 1;
   size_t stride_ = 0;

@@ -49,6 +49,37 @@ TEST(GgmlNodes, LlamaBlocksOnOurQ8_0MatchGgmlsOwnQuantizing) {
   }
 }
 
+TEST(GgmlNodes, AProductThatGgmlWouldAbortOnIsRefusedWithAReason) {
+  RandomTensors random;
+  GgmlGraph graph;
+  ggml_tensor* x = random.New(256, 2);
+  const auto norm = [&](ggml_type type) {
+    return fusenorm_ggml_rms_norm(graph.ctx(), x, nullptr, 0, type);
+  };
+  for (const ggml_type type : {GGML_TYPE_F16, GGML_TYPE_Q4_0, GGML_TYPE_Q4_1, GGML_TYPE_Q8_0,
+                               GGML_TYPE_Q4_K, GGML_TYPE_IQ4_NL}) {
+    for (const ggml_type x_type : {GGML_TYPE_F32, GGML_TYPE_Q8_0, GGML_TYPE_Q8_K}) {
+      const bool fits =
+          x_type == GGML_TYPE_F32 || x_type == ggml_get_type_traits_cpu(type)->vec_dot_type;
+      ggml_tensor* weights = ggml_new_tensor_2d(graph.ctx(), type, 256, 8);
+      EXPECT_EQ(fusenorm_ggml_mul_mat(graph.ctx(), weights, norm(x_type)) != nullptr, fits)
+          << type << ", " << x_type;
+    }
+  }
+
+  ggml_backend_dev_t cpu = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
+  const auto extra =
+      reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(ggml_backend_reg_get_proc_address(
+          ggml_backend_cpu_reg(), "ggml_backend_dev_get_extra_bufts"));
+  if (*extra(cpu) == nullptr) GTEST_SKIP() << "this ggml repacks nothing";
+  ggml_tensor* repacked = ggml_new_tensor_2d(graph.ctx(), GGML_TYPE_Q4_0, 256, 8);
+  repacked->buffer = ggml_backend_buft_alloc_buffer(*extra(cpu), ggml_nbytes(repacked));
+  EXPECT_THAT(fusenorm_ggml_check_mul_mat(repacked, norm(GGML_TYPE_Q8_0)), HasSubstr("repacked"));
+  EXPECT_EQ(fusenorm_ggml_mul_mat(graph.ctx(), repacked, norm(GGML_TYPE_Q8_0)), nullptr);
+  EXPECT_NE(fusenorm_ggml_mul_mat(graph.ctx(), repacked, norm(GGML_TYPE_F32)), nullptr);
+  ggml_backend_buffer_free(repacked->buffer);
+}
+
 TEST(GgmlNodes, QuantizedOutputHasTheBytesOfGgmlsAvx2Quantizer) {
   if (ggml_cpu_has_avx2() == 0) GTEST_SKIP() << "this ggml has no AVX2 quantizer";
   for (const ggml_type type : {GGML_TYPE_Q8_0, GGML_TYPE_Q8_K}) {

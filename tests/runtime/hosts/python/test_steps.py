@@ -68,6 +68,20 @@ def test_a_packed_matrix_is_copied_and_pickled_as_plain_rows(kind):
         assert np.array_equal(product(noise(2, 64), twin), product(noise(2, 64), matrix))
 
 
+@pytest.mark.parametrize("kind", ["q4_0", "q5_0", "q4_k", "q5_k", "q6_k"])
+def test_low_bit_weights_mean_what_gguf_says(kind):
+    theirs = gguf.GGMLQuantizationType[kind.upper()]
+    values, size = gguf.GGML_QUANT_SIZES[theirs]
+    blocks = np.random.default_rng(0).integers(0, 256, (40, 512 // values, size), np.uint8)
+    blocks[..., [209] if kind == "q6_k" else [1, 3]] &= 0x93  # Small, finite scales.
+    expected = gguf.dequantize(blocks.reshape(40, -1), theirs)
+    matrix = pickle.loads(pickle.dumps(PackedMatrix(blocks.reshape(40, -1), kind)))
+    assert np.array_equal(matrix.unpack(), expected)
+    x = fusenorm.rms_norm(noise(7, 512), y_type="q8_0")
+    y = dequantized(x) @ expected.T
+    np.testing.assert_allclose(product(x, matrix), y, atol=1e-6 * np.abs(y).max())
+
+
 def sdpa(q, k, v, mask):
     heads = (torch.as_tensor(each).double().transpose(0, 1) for each in (q, k, v))
     y = torch.nn.functional.scaled_dot_product_attention(*heads, mask, enable_gqa=True)
@@ -103,7 +117,8 @@ MATRIX, X, Q = PackedMatrix(noise(5, 32)), noise(2, 32), noise(3, 2, 8)
         (lambda: PackedMatrix(noise(4)), ValueError, "weights has shape"),
         (lambda: PackedMatrix(np.ones((2, 2))), TypeError, "weights has dtype float64"),
         (lambda: PackedMatrix(noise(2, 33), "q8_0"), ValueError, "inputs is 33"),
-        (lambda: PackedMatrix(X, "q4_0"), ValueError, "type is 'q4_0'"),
+        (lambda: PackedMatrix(X, "q3_k"), ValueError, "type is 'q3_k'"),
+        (lambda: PackedMatrix(X, "q4_0"), ValueError, "only its own quant blocks"),
         (lambda: PackedMatrix(X * np.inf, "q8_0"), ValueError, r"weights\[0, 0\] is"),
         (lambda: PackedMatrix(np.zeros((2, 35), np.uint8)), ValueError, "blocks of 34 bytes"),
         (lambda: product(X, noise(5, 32)), TypeError, "must be a PackedMatrix"),

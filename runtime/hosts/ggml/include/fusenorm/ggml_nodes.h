@@ -5,7 +5,7 @@
  * the shape of x. `weight` and `bias` are vectors of ne[0], or null. `type` is the result's, and
  * may also be Q8_0 or Q8_K, which ggml_mul_mat takes as its second operand without converting it.
  * That needs weights in plain CPU buffers: ggml's repacked weights, llama.cpp's default for Q4_0
- * and Q4_K, take only F32.
+ * and Q4_K, take only F32, and ggml aborts on any other. fusenorm_ggml_mul_mat refuses that.
  *
  * A function returns null, and adds nothing, where fusenorm_ggml_check gives a reason. */
 
@@ -13,6 +13,7 @@
 #define FUSENORM_GGML_NODES_H_
 
 #include <float.h>
+#include <ggml-backend.h>
 #include <ggml.h>
 
 #include "fusenorm/fusenorm.h"
@@ -207,6 +208,33 @@ static inline struct ggml_tensor* fusenorm_ggml_layer_norm(struct ggml_context* 
                                                            struct ggml_tensor* bias, float eps,
                                                            enum ggml_type type) {
   return fusenorm_ggml_add_norm(ctx, FUSENORM_LAYER_NORM, x, NULL, weight, bias, eps, type, NULL);
+}
+
+/* Why ggml cannot multiply these weights by x, a result of the above, or null if it can. The
+ * weights must already be in their buffer. */
+static inline const char* fusenorm_ggml_check_mul_mat(const struct ggml_tensor* weights,
+                                                      const struct ggml_tensor* x) {
+  if (!weights || !x) return "weights and x must be tensors";
+  if (weights->ne[0] != x->ne[0]) return "a row of weights must be as long as a row of x";
+  if (!ggml_is_quantized(x->type)) return NULL;
+  ggml_backend_buffer_t buffer = weights->view_src ? weights->view_src->buffer : weights->buffer;
+  if (buffer && !ggml_backend_buffer_is_host(buffer)) {
+    return "weights are not in a plain CPU buffer, and repacked ones take only an F32 x";
+  }
+  const int64_t block = ggml_is_quantized(weights->type) ? ggml_blck_size(weights->type) : 0;
+  const int with_sums = weights->type == GGML_TYPE_Q4_1 || weights->type == GGML_TYPE_Q5_1;
+  if (block == 0 || with_sums || (block == 256) != (x->type == GGML_TYPE_Q8_K)) {
+    return "x must be F32, or what ggml multiplies these weights by: Q8_K for the K-quants, and "
+           "Q8_0 for Q8_0, Q4_0 and Q5_0";
+  }
+  return NULL;
+}
+
+/* ggml_mul_mat, or null where fusenorm_ggml_check_mul_mat gives a reason. */
+static inline struct ggml_tensor* fusenorm_ggml_mul_mat(struct ggml_context* ctx,
+                                                        struct ggml_tensor* weights,
+                                                        struct ggml_tensor* x) {
+  return fusenorm_ggml_check_mul_mat(weights, x) ? NULL : ggml_mul_mat(ctx, weights, x);
 }
 
 #endif /* FUSENORM_GGML_NODES_H_ */

@@ -1,0 +1,31 @@
+# libggml-fusenorm.so. Only ggml's headers are needed: its functions are those of the program that
+# loads it.
+cmake_path(ABSOLUTE_PATH FUSENORM_LLAMA_CPP_DIR BASE_DIRECTORY ${CMAKE_SOURCE_DIR}
+  OUTPUT_VARIABLE sources)
+set(ggml ${sources}/ggml)
+if(NOT EXISTS ${ggml}/src/ggml-backend-impl.h)
+  message(FATAL_ERROR "FUSENORM_LLAMA_CPP_DIR is ${sources}, which has no "
+    "ggml/src/ggml-backend-impl.h: it must be the folder of llama.cpp's sources")
+endif()
+file(STRINGS ${ggml}/src/ggml-backend-impl.h api REGEX "define GGML_BACKEND_API_VERSION")
+string(REGEX MATCH "[0-9]+$" api "${api}")
+if(NOT api EQUAL 3)
+  message(FATAL_ERROR "The llama.cpp in ${sources} has backend API version ${api}, and the plug-in is "
+    "written for version 3: see docs/llama-cpp.md")
+endif()
+file(STRINGS ${ggml}/CMakeLists.txt version REGEX "^set\\(GGML_VERSION_(MAJOR|MINOR|PATCH) ")
+string(REGEX MATCHALL "[0-9]+" version "${version}")
+list(JOIN version . version)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ggml}/CMakeLists.txt)
+
+add_library(ggml-fusenorm MODULE
+  backend.cc graph_view.cc host_checks.cc patterns.cc plan.cc plugin.cc steps.cc weights.cc)
+target_include_directories(ggml-fusenorm SYSTEM PUBLIC ${ggml}/include ${ggml}/src)
+target_compile_definitions(ggml-fusenorm PRIVATE FUSENORM_GGML_VERSION="${version}")
+target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base)
+set_target_properties(ggml-fusenorm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(APPLE)
+  target_link_options(ggml-fusenorm PRIVATE LINKER:-undefined,dynamic_lookup)
+else()
+  target_link_options(ggml-fusenorm PRIVATE LINKER:--exclude-libs,ALL)
+endif()
