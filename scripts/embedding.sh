@@ -18,6 +18,12 @@ need_fusenorm() {
   export PYTHONPATH=$ROOT/build/site
 }
 
+# What tests/runtime/hosts/torch/published.py needs: two photographs and a voice.
+need_published_models() {
+  need_packages espeak-ng
+  need_python torch transformers sentence-transformers scikit-learn pillow
+}
+
 # build_for_host TARGET [CMAKE_OPTION...]: builds in HOSTS_BUILD, which keeps earlier options.
 build_for_host() {
   local target=$1

@@ -39,7 +39,8 @@ def rows(host: str, output: str) -> Iterator[Row]:
 def time_host(host: str) -> str:
     print(f"timing {host}", file=sys.stderr)
     command = _OWN_PROGRAMS.get(host, [sys.executable, "-m", "bench.hosts.time_python", host])
-    path = f"{os.environ['PYTHONPATH']}:{ROOT}/tests/runtime/hosts/onnxruntime"  # For ort_minilm.
+    tests = f"{ROOT}/tests/runtime/hosts"  # For ort_minilm and published.
+    path = f"{os.environ['PYTHONPATH']}:{tests}/onnxruntime:{tests}/torch"
     done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": path})
     if done.returncode:
         raise WorkerError(f"{host} ended with status {done.returncode}")

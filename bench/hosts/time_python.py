@@ -1,6 +1,7 @@
 """Times a Python host before and after fusenorm, and prints the samples as suite.py describes."""
 
 import copy
+import functools
 import itertools
 import json
 import os
@@ -25,15 +26,19 @@ def show(case: str, **seconds: list[float]) -> None:
     print(json.dumps({"case": case, "seconds": seconds}))
 
 
-def compare(case: str, before: Run, after: Run, seconds: float) -> None:
+def in_turns(seconds: float, **runs: Run) -> dict[str, list[float]]:
     deadline = time.perf_counter() + seconds
     rounds = itertools.takewhile(
         lambda n: n < 5 or time.perf_counter() < deadline, itertools.count()
     )
-    times: dict[Run, list[float]] = {after: [], before: []}
-    for _, run in rotation(list(times), rounds):
-        times[run].append(timeit.timeit(run, number=1))
-    show(case, before=times[before], after=times[after])
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    for _, name in rotation(list(runs), rounds):
+        times[name].append(timeit.timeit(runs[name], number=1))
+    return times
+
+
+def compare(case: str, before: Run, after: Run, seconds: float) -> None:
+    show(case, **in_turns(seconds, before=before, after=after))
 
 
 def time_numpy() -> None:
@@ -89,15 +94,32 @@ def time_torch(name: str, shapes: list[tuple[int, int]]) -> None:
         compare(f"{what}, whole", whole(model, ids), whole(patched, ids), 12)
 
 
+def time_accelerate() -> None:
+    from fusenorm.torch import accelerate
+    from published import LARGE, SMALL
+
+    for name, load in (SMALL | LARGE).items():
+        runs = {}
+        for variant in ("before", "float32", "q8_0"):
+            model, runs[variant] = load()
+            if variant != "before":
+                accelerate(model, None if variant == "float32" else variant)
+            runs[variant]()
+        show(name, **in_turns(8, **runs))
+
+
 def time_onnxruntime(library: str) -> None:
     import onnxruntime
     from fusenorm.onnx import rename_norms
-    from ort_minilm import fused_minilm, token_feed
+    from ort_minilm import fused_minilm, published_minilm, token_feed
 
     model = fused_minilm()
-    before = model.SerializeToString()
+    models = {
+        "untouched": Path(published_minilm()).read_bytes(),
+        "fused": model.SerializeToString(),
+    }
     rename_norms(model)
-    models = before, model.SerializeToString()
+    models["fusenorm"] = model.SerializeToString()
 
     def session(serialized: bytes, profile: str | None = None) -> Any:
         options = onnxruntime.SessionOptions()
@@ -121,11 +143,18 @@ def time_onnxruntime(library: str) -> None:
         return sum(statistics.median(each) for each in nodes.values()) / 1e6
 
     def measure(shape: tuple[int, int]) -> None:
-        feed, (first, second) = token_feed(shape), map(session, models)
-        what = f"{shape[0]}x{shape[1]} tokens"
-        old, new = (norm_seconds(each, feed) for each in models)
-        show(f"{what}, norms", before=[old], after=[new])
-        compare(f"{what}, whole", lambda: first.run(None, feed), lambda: second.run(None, feed), 8)
+        """The faster of the two models without fusenorm counts."""
+        feed, what = token_feed(shape), f"{shape[0]}x{shape[1]} tokens"
+        runs = {
+            name: functools.partial(session(each).run, None, feed) for name, each in models.items()
+        }
+        times = in_turns(8, **runs)
+        faster = min(("untouched", "fused"), key=lambda name: statistics.median(times[name]))
+        show(
+            f"{what}, norms",
+            **{name: [norm_seconds(models[name], feed)] for name in (faster, "fusenorm")},
+        )
+        show(f"{what}, whole", **{faster: times[faster]} | times)
 
     measure((1, 16))
     measure((8, 128))
@@ -139,5 +168,7 @@ if __name__ == "__main__":
             time_torch("HuggingFaceTB/SmolLM2-135M-Instruct", [(1, 1), (1, 128)])
         case "minilm":
             time_torch("sentence-transformers/all-MiniLM-L6-v2", [(1, 16), (8, 128)])
+        case "accelerate":
+            time_accelerate()
         case "onnxruntime":
             time_onnxruntime(os.environ["FUSENORM_ONNXRUNTIME"])

@@ -94,8 +94,9 @@ void Run(const AttentionCall& call, Pool* pool) {
 }
 
 // The call for `length` tokens from `first` on.
-AttentionCall SequenceOf(AttentionCall call, size_t first, size_t length) {
-  call.queries = call.keys = length;
+AttentionCall SequenceOf(AttentionCall call, size_t first, size_t length, size_t keys) {
+  call.queries = length;
+  call.keys = keys;
   for (fusenorm_heads* heads : {&call.q, &call.k, &call.v}) {
     heads->data = static_cast<const std::byte*>(heads->data) + first * heads->stride;
   }
@@ -131,20 +132,23 @@ void FinishAttentionShard(const fusenorm_attention_args& args, size_t index, siz
 }
 
 void RunAttentionOfEach(const fusenorm_attention_args& args, std::span<const size_t> lengths,
-                        Pool* pool) {
+                        const size_t* keys, Pool* pool) {
   const AttentionCall all = ResolveAttention(args);
-  if (lengths.size() == 1) return Run(all, pool);
+  if (keys == nullptr) keys = lengths.data();
+  if (lengths.size() == 1) return Run(SequenceOf(all, 0, lengths[0], keys[0]), pool);
   size_t nanos = 0;
-  for (const size_t length : lengths) nanos += EstimatedNanos(SequenceOf(all, 0, length));
+  for (size_t i = 0; i < lengths.size(); ++i)
+    nanos += EstimatedNanos(SequenceOf(all, 0, lengths[i], keys[i]));
   // Shards take near-equal shares of each KV head's tokens, in the order of the sequences.
   const simd::AttentionKernels& kernels = simd::ActiveAttentionKernels();
   const size_t group = all.group();
   ForEachRange(pool, all.queries * all.kv_heads, nanos, [&](Range share) {
     size_t first = 0;
-    for (const size_t length : lengths) {
+    for (size_t i = 0; i < lengths.size(); ++i) {
+      const size_t length = lengths[i];
       const size_t start = first * all.kv_heads, end = start + length * all.kv_heads;
       if (start < share.end && share.begin < end) {
-        const AttentionCall call = SequenceOf(all, first, length);
+        const AttentionCall call = SequenceOf(all, first, length, keys[i]);
         const Range part{std::max(share.begin, start) - start, std::min(share.end, end) - start};
         ForEachRowOf(part, length, [&](size_t head, Range tokens) {
           kernels.attend(call, head, {tokens.begin * group, tokens.end * group});

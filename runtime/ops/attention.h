@@ -19,9 +19,9 @@ void RunAttentionShard(const fusenorm_attention_args& args, size_t index, size_t
 void FinishAttentionShard(const fusenorm_attention_args& args, size_t index, size_t count);
 
 // Self-attention within each of several sequences, whose tokens `args` has end to end, with no
-// mask.
+// mask. `keys`, unless null, says how many of each one's first tokens are keys.
 void RunAttentionOfEach(const fusenorm_attention_args& args, std::span<const size_t> lengths,
-                        Pool* pool);
+                        const size_t* keys, Pool* pool);
 
 }  // namespace fusenorm
 

@@ -16,10 +16,11 @@ namespace fusenorm {
 // One run of the graph, over tokens whose feeds have been written.
 struct Pass {
   size_t tokens;
-  std::span<const size_t> lengths;  // As in OpCall.
-  size_t position;                  // As in OpCall.
-  size_t wanted;                    // How many of the last tokens need their output.
-  float* output;                    // [wanted, the graph's output cols], dense.
+  std::span<const size_t> lengths;   // As in OpCall.
+  size_t position;                   // As in OpCall.
+  size_t wanted;                     // How many of the last tokens need their output.
+  float* output;                     // [wanted, the graph's output cols], dense.
+  const size_t* unpadded = nullptr;  // As in OpCall.
 };
 
 class Executor {

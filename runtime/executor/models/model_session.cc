@@ -46,6 +46,7 @@ void AddInputs(const fusenorm_step& step, size_t hidden, Operands& operands) {
   operands.AddInputArray("step.ids", step.ids, step.tokens);
   operands.AddInputArray("step.token_types", step.token_types, step.tokens);
   operands.AddInputArray("step.lengths", step.lengths, step.sequences);
+  operands.AddInputArray("step.unpadded", step.unpadded, std::max<size_t>(step.sequences, 1));
   if (step.hidden != step.output) {
     operands.AddInputArray("step.hidden", step.hidden, step.tokens * hidden);
   }
@@ -54,6 +55,16 @@ void AddInputs(const fusenorm_step& step, size_t hidden, Operands& operands) {
 std::span<const size_t> LengthsOf(const fusenorm_step& step) {
   return step.lengths == nullptr ? std::span(&step.tokens, 1)
                                  : std::span(step.lengths, step.sequences);
+}
+
+void CheckUnpadded(const fusenorm_step& step) {
+  const std::span<const size_t> lengths = LengthsOf(step);
+  for (size_t i = 0; step.unpadded != nullptr && i < lengths.size(); ++i) {
+    if (step.unpadded[i] >= 1 && step.unpadded[i] <= lengths[i]) continue;
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "step.unpadded[%zu] is %zu; it must be from 1 to the sequence's length, %zu", i,
+         step.unpadded[i], lengths[i]);
+  }
 }
 
 }  // namespace
@@ -124,8 +135,10 @@ void ModelSession::CheckInputs(const fusenorm_step& step) const {
   if (model_->token_types == 0) {
     RequireGiven("token_types", step.token_types, false, "this model has no token types");
   }
+  if (model_->causal) RequireGiven("unpadded", step.unpadded, false, "this model is a decoder");
   Operands inputs;  // Refuses a misaligned array, before it is read.
   AddInputs(step, model_->hidden, inputs);
+  CheckUnpadded(step);
   CheckIndices("ids", step.ids, step.tokens, "token ids", model_->vocabulary);
   CheckIndices("token_types", step.token_types, step.tokens, "token types", model_->token_types);
 }
@@ -185,6 +198,7 @@ void ModelSession::Decode(const fusenorm_step& step, Pool* pool) {
 }
 
 void ModelSession::Encode(const fusenorm_step& step, std::span<const size_t> lengths, Pool* pool) {
+  const size_t* unpadded = step.unpadded;
   for (size_t first = 0; !lengths.empty();) {
     size_t tokens = lengths[0];
     size_t count = 1;
@@ -192,7 +206,8 @@ void ModelSession::Encode(const fusenorm_step& step, std::span<const size_t> len
       tokens += lengths[count++];
     }
     float* output = step.output + first * model_->graph.output.cols;
-    RunPass(step, first, {tokens, lengths.first(count), 0, tokens, output}, pool);
+    RunPass(step, first, {tokens, lengths.first(count), 0, tokens, output, unpadded}, pool);
+    if (unpadded != nullptr) unpadded += count;
     first += tokens;
     lengths = lengths.subspan(count);
   }

@@ -64,7 +64,7 @@ class AttentionOp final : public Op {
     if (!shape_.causal) {
       args.k = heads_of(call.inputs[1]);
       args.v = heads_of(call.inputs[2]);
-      return RunAttentionOfEach(args, call.lengths, call.pool);
+      return RunAttentionOfEach(args, call.lengths, call.unpadded, call.pool);
     }
     args.k = Append(call, call.inputs[1], call.cache);
     args.v = Append(call, call.inputs[2], call.cache + CacheBytes(call.context) / 2);

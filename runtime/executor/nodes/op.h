@@ -39,6 +39,7 @@ struct OpCall {
   std::byte* scratch;
   std::byte* cache;
   Pool* pool;
+  const size_t* unpadded = nullptr;  // As in fusenorm_step.
 };
 
 // Immutable, so that sessions can share it.

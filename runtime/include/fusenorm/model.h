@@ -184,6 +184,9 @@ typedef struct fusenorm_step {
    * hidden state. It may be `hidden` itself, and otherwise overlaps no input. */
   float* output;
   size_t output_floats; /* How many floats `output` has room for. */
+  /* Encoders: null, or how many of each sequence's first tokens are attended to, from 1 to its
+   * length. The others are padding: they have rows of output, and no effect on any other row. */
+  const size_t* unpadded;
 } fusenorm_step;
 FUSENORM_DEFINE_INIT(fusenorm_step)
 

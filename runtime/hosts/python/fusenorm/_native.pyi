@@ -81,6 +81,19 @@ def attention(
 class Model:
     @staticmethod
     def load(folder: bytes, weights: str | None, no_fuse: bool, /) -> Model: ...
+    @staticmethod
+    def from_blocks(
+        blocks: list[Any],
+        hidden: int,
+        intermediate: int,
+        heads: int,
+        head_dim: int,
+        pre_norm: bool,
+        eps: float,
+        activation: int,
+        weights: str | None,
+        /,
+    ) -> Model: ...
     def info(self) -> dict[str, Any]: ...
     def end_ids(self) -> tuple[int, ...]: ...
     def begin_ids(self) -> tuple[int, ...]: ...
@@ -105,6 +118,9 @@ class Session:
         causal: bool,
         output: NDArray[np.float32],
         /,
+    ) -> None: ...
+    def step_blocks(
+        self, hidden: object, width: int, lengths: list[int], unpadded: list[int], output: object, /
     ) -> None: ...
     def truncate(self, position: int, /) -> None: ...
     def reset(self) -> None: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 
 import onnx
@@ -22,7 +23,9 @@ _Known = dict[str, tuple[int, list[int] | None]]  # Element type and shape; -1 i
 def rename_norms(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Renames norm nodes in place, as LayerNormalization to FusenormLayerNormalization.
 
-    Returns those nodes. It leaves any in double or in types that may be mixed, any whose scale or
+    Returns those nodes, and warns if there are none.
+
+    It leaves any in double or in types that may be mixed, any whose scale or
     bias is broadcast or of unknown shape, and those within model.functions. Fuse the model's norms
     first: ONNX Runtime's optimizer makes only its own operators. Load a model of over 2 GB with
     load_external_data=False.
@@ -34,6 +37,12 @@ def rename_norms(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     renamed = list(_rename(model.graph, inferred, {}, max(versions, default=0)))
     if renamed:
         _import(model, _DOMAIN)
+    else:
+        warnings.warn(
+            "rename_norms found no norm node that it can rename. If the model spells its norms out "
+            "as ReduceMean and so on, have ONNX Runtime fuse them first",
+            stacklevel=2,
+        )
     return renamed
 
 

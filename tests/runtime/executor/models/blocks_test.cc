@@ -83,6 +83,42 @@ TEST(Blocks, RunInPlaceAcrossPasses) {
   EXPECT_TRUE(SameBits(x, expected));
 }
 
+// A row of padding that copies a token has that token's query and keys, and so its result.
+TEST(Blocks, PaddingSeesItsSequenceAndChangesNoOtherRow) {
+  fusenorm_block_config config = SmallConfig(/*causal=*/false);
+  config.rope_theta = 0;
+  const Stack stack(config, 2, FUSENORM_F32, /*gated=*/false);
+  Session session(stack.Build());
+  const size_t lengths[] = {9, 300, 140, 400};
+  size_t unpadded[] = {1, 131, 140, 7};
+  std::vector<float> x, expected;
+  for (size_t i = 0; i < std::size(lengths); ++i) {
+    const std::vector<float> tokens = Hidden(unpadded[i], config);
+    const std::vector<float> alone = session.ForwardHidden(tokens);
+    for (size_t j = 0; j < lengths[i] * config.hidden; ++j) {
+      x.push_back(tokens[j % tokens.size()]);
+      expected.push_back(alone[j % tokens.size()]);
+    }
+  }
+  fusenorm_step step = fusenorm_step_init();
+  step.tokens = x.size() / config.hidden;
+  step.hidden = step.output = x.data();
+  step.output_floats = x.size();
+  step.lengths = lengths;
+  step.sequences = std::size(lengths);
+  step.unpadded = unpadded;
+  session.Run(step);
+  EXPECT_TRUE(SameBits(x, expected));
+  for (const size_t wrong : {0, 141}) {
+    unpadded[2] = wrong;
+    EXPECT_TRUE(Refused([&] { session.Run(step); }, "step.unpadded[2]"));
+  }
+  step.sequences = 1;
+  step.tokens = lengths[0];
+  Session decoder(Stack(SmallConfig(/*causal=*/true), 1, FUSENORM_F32, /*gated=*/false).Build());
+  EXPECT_TRUE(Refused([&] { decoder.Run(step); }, "step.unpadded is given"));
+}
+
 TEST(Blocks, ABadConfigOrWeightIsRefusedByName) {
   using Config = fusenorm_block_config;
   using Block = fusenorm_block_weights;

@@ -111,7 +111,8 @@ def test_a_wrong_shape_is_named(inputs, message):
 )
 def test_nodes_that_we_cannot_run_stay_built_in(inputs):
     model, feed = one_node("LayerNormalization", inputs)
-    assert rename_norms(model) == []
+    with pytest.warns(UserWarning, match="found no norm node"):
+        assert rename_norms(model) == []
     assert session(model).run(None, feed)[0].shape == inputs[0].shape
 
 
@@ -125,7 +126,8 @@ def test_a_node_whose_x_may_have_another_type_stays_built_in(opset, operator):
           a = com.microsoft.Gelu(x)
           y = {operator}(a, w)
         }}""")
-    assert rename_norms(model) == []
+    with pytest.warns(UserWarning, match="found no norm node"):
+        assert rename_norms(model) == []
     assert session(model).run(None, {"x": noise(2, 4).astype("f2"), "w": noise(4)})[0].any()
 
 

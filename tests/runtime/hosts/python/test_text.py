@@ -181,7 +181,7 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(tmp_path
     monkeypatch.setattr(_files, "snapshot_download", lambda *_, **__: tmp_path)
     monkeypatch.setattr(_files, "get_cached_repo_tree", lambda *_, **__: listing)
     monkeypatch.setattr(_files, "hf_hub_download", lambda _, file, **__: pytest.fail(file))
-    with pytest.raises(NotImplementedError, match="mamba"):
+    with pytest.raises(NotImplementedError, match=r"mamba.*fusenorm\.torch\.accelerate"):
         TextModel("owner/name")
 
 

@@ -110,7 +110,7 @@ def test_a_saved_option_is_followed(save, options):
     ],
 )
 def test_a_saved_option_is_refused_by_name(save, options, name):
-    with pytest.raises(NotImplementedError, match=name):
+    with pytest.raises(NotImplementedError, match=rf"{name}.*fusenorm\.torch\.accelerate"):
         TextModel(save(**options)).embed(TEXTS)
 
 

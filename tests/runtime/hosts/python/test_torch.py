@@ -15,23 +15,11 @@ import pytest
 import torch
 import transformers
 from expected import FLOATS, assert_close, assert_same, tensor
-from fusenorm import _native
-from fusenorm.torch._patch import TRANSFORMERS
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.utils import parametrize
 
 OPS = torch.ops.fusenorm
-
-
-@pytest.fixture
-def calls(monkeypatch):
-    """Grows by one whenever the kernels run."""
-    seen = []
-    for name in ("norm", "channel_norm"):
-        real = getattr(_native, name)
-        monkeypatch.setattr(_native, name, lambda *a, real=real: seen.append(real(*a)))
-    return seen
 
 
 def randomized(module):
@@ -131,21 +119,6 @@ def transformers_class(name):
     family = re.sub(r"(Text)?(RMS|Layer)Norm", "", name)
     family = re.sub(r"(?<=\w)_?(Moe|VL|Next)", r"_\1", family).lower()
     return getattr(importlib.import_module(f"transformers.models.{family}.modeling_{family}"), name)
-
-
-@torch.no_grad()
-@pytest.mark.parametrize("name", TRANSFORMERS)
-def test_transformers_modules_keep_their_epsilon_offset_and_rounding(name, calls):
-    for weight_type in FLOATS:
-        module = randomized(transformers_class(name)(256, eps=0.25)).to(weight_type)
-        for x in (tensor(8, 256, dtype=each) for each in FLOATS):
-            y, original = patched(module)(x), module(x)
-            assert y.dtype == original.dtype
-            # A float32 result a few ulps off rounds to 16 bits differently once in thousands. A
-            # wrong convention does so for about one value in four.
-            assert torch.isclose(y.double(), original.double(), 2e-6, 0).double().mean() > 0.99
-            torch.testing.assert_close(y, original, rtol=2**-6, atol=1e-6)
-    assert len(calls) == 9
 
 
 @torch.no_grad()

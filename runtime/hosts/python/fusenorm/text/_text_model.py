@@ -24,6 +24,17 @@ from ._recipe import Recipe, encoder_prefix, fetch_recipe, read_recipe
 _BATCH = 64  # Texts in one step, which bounds the memory of their hidden states.
 
 
+@contextlib.contextmanager
+def _pointing_to_torch() -> Iterator[None]:
+    try:
+        yield
+    except NotImplementedError as error:
+        raise NotImplementedError(
+            f"{error}. Load this model with transformers or sentence-transformers instead, and "
+            "call fusenorm.torch.accelerate on it"
+        ) from None
+
+
 class TextModel:
     """A model with its tokenizer, from a folder or a Hugging Face name.
 
@@ -40,7 +51,8 @@ class TextModel:
         self._files = Files(os.fspath(name), revision)
         self._prefix = encoder_prefix(self._files)
         self.folder = self._files.folder
-        self.model = _load_model(self._files, self._prefix, weights)
+        with _pointing_to_torch():
+            self.model = _load_model(self._files, self._prefix, weights)
         self.tokenizer = _load_tokenizer(self._files, self._prefix)
         fetch_recipe(self._files)
         self._lock = threading.Lock()  # The tokenizer keeps a call's truncation as its state.
@@ -134,6 +146,7 @@ class TextModel:
             yield from map(recipe.vector, np.split(hidden, np.cumsum(lengths)[:-1]))
 
     @functools.cached_property
+    @_pointing_to_torch()
     def _recipe(self) -> Recipe:
         info = self.model.info
         if info.causal:

@@ -8,20 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._C import (
-    _are_functorch_transforms_active,
-    _get_tracing_state,
-    _is_any_autocast_enabled,
-    _len_torch_dispatch_stack,
-    is_grad_enabled,
-)
-from torch.autograd import forward_ad
+from torch._C import _get_tracing_state, is_grad_enabled
 from torch.compiler import is_compiling
 
 from . import _ops
+from ._modes import recorded, transformed
+from ._recognize import Form, compute
 
-_HALVES = (torch.float16, torch.bfloat16)
-_FLOATS = (torch.float32, *_HALVES)
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _PLAIN = (nn.Parameter, Tensor, type(None))
 _REFUSALS = (TypeError, ValueError, RuntimeError)
 
@@ -39,20 +33,7 @@ def _usable(x: Any, *parameters: Any) -> bool:
             and not (learning and each.requires_grad)
         ):
             return False
-    return not (x is None or x.is_nested or x.layout is not torch.strided or _transformed())
-
-
-def _transformed() -> bool:
-    return (
-        forward_ad._current_level >= 0
-        or _are_functorch_transforms_active()
-        or _is_any_autocast_enabled()
-    )
-
-
-def _recorded() -> bool:
-    """Whether something is watching the dispatcher, and would miss a direct call."""
-    return bool(is_compiling() or _get_tracing_state() or _len_torch_dispatch_stack())
+    return not (x is None or x.is_nested or x.layout is not torch.strided or transformed())
 
 
 def _worth_trying(x: Any, weight: Any, bias: Any) -> bool:
@@ -61,32 +42,25 @@ def _worth_trying(x: Any, weight: Any, bias: Any) -> bool:
     torch's LayerNorm is one kernel, and on a short row leaves no time for _usable.
     """
     return (
-        not _recorded()
+        not recorded()
         and type(x) is Tensor
         and type(weight) is nn.Parameter
         and type(bias) in _PLAIN
         and not is_grad_enabled()
         and x.is_cpu
         and x.dtype in _FLOATS
-        and not _transformed()
+        and not transformed()
     )
 
 
-def _rms_norm(*arguments: Any) -> Tensor:
-    y: Tensor = (_ops.rms_norm if _recorded() else _ops.run_rms_norm)(*arguments)
-    return y
-
-
-def _elementwise_rms_norm(x: Tensor, *arguments: Any) -> Tensor:
-    """For originals made of elementwise operators, whose result is laid out like their input."""
-    y = _rms_norm(x, *arguments)
-    return y if x.is_contiguous() else torch.empty_like(x, dtype=y.dtype).copy_(y)
-
-
-class Fused(nn.Module):
-    """The base of every swapped module. Parameters are read anew on each call."""
+class Swapped(nn.Module):
+    """The base of every class that takes the place of a module's own."""
 
     original: type[nn.Module]
+
+
+class Fused(Swapped):
+    """The base of every swapped norm. Parameters are read anew on each call."""
 
     def _parameter(self, name: str) -> Any:
         # Module.__getattr__ takes longer than a short norm.
@@ -116,7 +90,7 @@ class LayerNorm(Fused):
                 pass
         if not (_usable(input, weight, bias) and shape and input.shape[-len(shape) :] == shape):
             return super().forward(input)
-        run = _ops.layer_norm if _recorded() else _ops.run_layer_norm
+        run = _ops.layer_norm if recorded() else _ops.run_layer_norm
         return run(input, weight, bias, self.eps, -len(shape))
 
 
@@ -130,7 +104,7 @@ class RmsNorm(Fused):
             return super().forward(x)
         # torch's default is the epsilon of the type that it computes in.
         eps = torch.finfo(torch.float32).eps if self.eps is None else self.eps
-        return _rms_norm(x, weight, eps, -len(shape))
+        return (_ops.rms_norm if recorded() else _ops.run_rms_norm)(x, weight, eps, -len(shape))
 
 
 class GroupNorm(Fused):
@@ -141,48 +115,27 @@ class GroupNorm(Fused):
         weight, bias = self._parameter("weight"), self._parameter("bias")
         if not _usable(input, weight, bias):
             return super().forward(input)
-        run = _ops.group_norm if _recorded() else _ops.run_group_norm
+        run = _ops.group_norm if recorded() else _ops.run_group_norm
         return run(input, self.num_groups, weight, bias, self.eps)
 
 
-class LlamaNorm(Fused):
-    """Rounds the normalized value to the input's type, then multiplies by the weight."""
+class RecognizedNorm(Fused):
+    """Any class that a probe has shown to compute an RMSNorm."""
 
-    variance_epsilon: float
+    fusenorm_form: Form
 
-    def forward(self, hidden_states: Tensor) -> Any:
-        x, weight = hidden_states, self._parameter("weight")
-        if not (_usable(x, weight) and x.shape[-1:] == weight.shape):
-            return super().forward(x)
-        dtype = None if x.dtype is weight.dtype else torch.float32
-        return _elementwise_rms_norm(
-            x, weight, self.variance_epsilon, -1, 0.0, x.dtype in _HALVES, dtype
-        )
-
-
-class GemmaNorm(Fused):
-    """Multiplies by 1 + weight in float32, and rounds once."""
-
-    eps: float
-
-    def forward(self, x: Tensor) -> Any:
-        weight = self._parameter("weight")
-        if not (_usable(x, weight) and x.shape[-1:] == weight.shape):
-            return super().forward(x)
-        return _elementwise_rms_norm(x, weight, self.eps, -1, 1.0)
-
-
-class T5Norm(Fused):
-    """Rounds the normalized value to the weight's type, which is also the result's."""
-
-    variance_epsilon: float
-
-    def forward(self, hidden_states: Tensor) -> Any:
-        x, weight, eps = hidden_states, self._parameter("weight"), self.variance_epsilon
-        if not (_usable(x, weight) and x.shape[-1:] == weight.shape):
-            return super().forward(x)
-        if weight.dtype is x.dtype:
-            return _elementwise_rms_norm(x, weight, eps, -1, 0.0, x.dtype in _HALVES)
-        if weight.dtype is torch.float32:
-            return _elementwise_rms_norm(x, weight, eps, -1, 0.0, False, weight.dtype)
-        return weight * _elementwise_rms_norm(x, None, eps, -1, 0.0, False, weight.dtype)
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
+        form = self.fusenorm_form
+        x, *more = (*arguments, *keywords.values()) or (None,)
+        weight = self._parameter("weight") if form.weighted else None
+        if more or not (isinstance(x, Tensor) and _usable(x, weight) and x.dim()):
+            return super().forward(*arguments, **keywords)
+        fits = not form.weighted or (weight is not None and x.shape[-1:] == weight.shape)
+        for x_type, weight_type, rounding, dtype in form.types if fits else ():
+            if x.dtype is x_type and (weight is None or weight.dtype is weight_type):
+                run = _ops.rms_norm if recorded() else _ops.run_rms_norm
+                y = compute(run, x, weight, getattr(self, form.eps), form.offset, rounding, dtype)
+                if form.keeps_layout and not x.is_contiguous():
+                    return torch.empty_like(x, dtype=dtype).copy_(y)
+                return y
+        return super().forward(*arguments, **keywords)

@@ -4,12 +4,15 @@ import dataclasses
 import functools
 import re
 from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 import torch
 from torch import nn
 
 from . import _modules
+from ._modules import Swapped
+from ._recognize import Form, recognize
 
 _TORCH: dict[type[nn.Module], type[_modules.Fused]] = {
     nn.LayerNorm: _modules.LayerNorm,
@@ -17,37 +20,15 @@ _TORCH: dict[type[nn.Module], type[_modules.Fused]] = {
     nn.GroupNorm: _modules.GroupNorm,
 }
 
-# By name, so that transformers need not be installed. Look-alikes such as Gemma3nRMSNorm differ in
-# their offset or rounding: a class belongs here only once a test has compared it.
-TRANSFORMERS: dict[str, type[_modules.Fused]] = {
-    "LlamaRMSNorm": _modules.LlamaNorm,
-    "MistralRMSNorm": _modules.LlamaNorm,
-    "Qwen2RMSNorm": _modules.LlamaNorm,
-    "Qwen2MoeRMSNorm": _modules.LlamaNorm,
-    "Qwen2VLRMSNorm": _modules.LlamaNorm,
-    "Qwen2_5_VLRMSNorm": _modules.LlamaNorm,
-    "Qwen3RMSNorm": _modules.LlamaNorm,
-    "Qwen3MoeRMSNorm": _modules.LlamaNorm,
-    "Qwen3VLTextRMSNorm": _modules.LlamaNorm,
-    "Qwen3NextRMSNorm": _modules.GemmaNorm,
-    "Qwen3_5RMSNorm": _modules.GemmaNorm,
-    "GemmaRMSNorm": _modules.GemmaNorm,
-    "Gemma2RMSNorm": _modules.GemmaNorm,
-    "Gemma3RMSNorm": _modules.GemmaNorm,
-    "T5LayerNorm": _modules.T5Norm,
-    "MT5LayerNorm": _modules.T5Norm,
-    "UMT5LayerNorm": _modules.T5Norm,
-}
-
 
 @dataclasses.dataclass(frozen=True)
 class Report:
-    """What patch did, by each module's name in the model."""
+    """What patch or accelerate did, by each module's name in the model."""
 
     swapped: dict[str, str]
-    """The original class of each module that now runs on fusenorm."""
+    """What each module is that now runs on fusenorm."""
     left: dict[str, str]
-    """Why each other norm was left as it was."""
+    """Why each other norm or stack was left as it was."""
 
     def __str__(self) -> str:
         return "\n".join(
@@ -63,9 +44,23 @@ def patch(model: nn.Module) -> Report:
     A swapped module runs its original forward where gradients are needed, or where a tensor is not
     a plain float32, float16 or bfloat16 one on the CPU. Patching twice changes nothing.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"model is of type {type(model).__name__}; it must be a torch.nn.Module")
+    require_module(model)
     report = Report({}, {})
+    patch_norms(model, report)
+    return report
+
+
+def require_module(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        hint = (
+            ", such as its .model" if isinstance(getattr(model, "model", None), nn.Module) else ""
+        )
+        raise TypeError(
+            f"model is of type {type(model).__name__}; it must be a torch.nn.Module{hint}"
+        )
+
+
+def patch_norms(model: nn.Module, report: Report, but: Container[nn.Module] = ()) -> None:
     bypassed = {
         id(norm)
         for layer in model.modules()
@@ -73,22 +68,31 @@ def patch(model: nn.Module) -> Report:
         for norm in (layer.norm1, layer.norm2)
     }
     for name, module in model.named_modules():
-        original: type = module.original if isinstance(module, _modules.Fused) else type(module)
-        fused = _fused_class(original)
-        if fused is None:
-            if _is_norm(module):
-                report.left[name] = f"{original.__name__}: not a class that fusenorm knows"
-        elif "forward" in vars(module):
-            report.left[name] = f"{original.__name__}: something else has replaced its forward"
+        original = module.original if isinstance(module, _modules.Fused) else type(module)
+        if module in but or not (isinstance(module, _modules.Fused) or _is_norm(module)):
+            continue
+        if "forward" in vars(module):
+            reason = "something else has replaced its forward"
         elif id(module) in bypassed:
-            report.left[name] = (
-                f"{original.__name__}: TransformerEncoderLayer's fast path does not call it"
-            )
+            reason = "TransformerEncoderLayer's fast path does not call it"
         else:
-            if not isinstance(module, _modules.Fused):
-                module.__class__ = fused
+            reason = _swap(module)
+        if reason:
+            report.left[name] = f"{original.__name__}: {reason}"
+        else:
             report.swapped[name] = original.__name__
-    return report
+
+
+def _swap(module: nn.Module) -> str:
+    """Returns why it could not, if so."""
+    if isinstance(module, _modules.Fused):
+        return ""
+    original = type(module)
+    form = None if original in _TORCH else recognize(module, original)
+    if isinstance(form, str):
+        return form
+    module.__class__ = _fused_class(original, form)
+    return ""
 
 
 def _has_fast_path(layer: nn.TransformerEncoderLayer) -> bool:
@@ -127,15 +131,20 @@ def _is_norm(module: nn.Module) -> bool:
 
 
 def unpatch(model: nn.Module) -> None:
-    """Undoes patch, as before torch.jit.script."""
+    """Undoes patch and accelerate, as before torch.jit.script."""
     for module in model.modules():
-        if isinstance(module, _modules.Fused):
-            module.__class__ = _unfused_class(type(module))
+        restore(module)
+
+
+def restore(module: nn.Module) -> None:
+    if isinstance(module, Swapped):
+        module.__class__ = _unfused_class(type(module))
+        vars(module).pop("_fusenorm_stack", None)
 
 
 def _unfused_class(swapped: type) -> Any:
     """Keeps what was derived from a swapped class since, as register_parametrization does."""
-    if not issubclass(swapped, _modules.Fused):
+    if not issubclass(swapped, Swapped):
         return swapped
     if "original" in vars(swapped):
         return swapped.original
@@ -145,14 +154,23 @@ def _unfused_class(swapped: type) -> Any:
 
 def new_fused(original: type) -> nn.Module:
     """For pickle and deepcopy, which cannot find the swapped classes by name."""
-    return object.__new__(_fused_class(original) or original)
+    return object.__new__(_unpickled_class(original))
 
 
 @functools.cache
-def _fused_class(original: type) -> type[nn.Module] | None:
-    mixin = _TORCH.get(original)
-    if original.__module__.startswith("transformers.models."):
-        mixin = TRANSFORMERS.get(original.__name__)
-    if mixin is None:
-        return None
-    return type("Fused" + original.__name__, (mixin, original), {"original": original})
+def _unpickled_class(original: Any) -> Any:
+    """A module is recognized again once it has its state, since its class may have changed."""
+
+    def set_state(self: nn.Module, state: Any) -> None:
+        self.__class__ = original
+        original.__setstate__(self, state)
+        _swap(self)
+
+    return type(original.__name__, (original,), {"__setstate__": set_state})
+
+
+@functools.cache
+def _fused_class(original: type[nn.Module], form: Form | None) -> type[nn.Module]:
+    mixin = _TORCH.get(original, _modules.RecognizedNorm)
+    members = {"original": original, "fusenorm_form": form}
+    return type("Fused" + original.__name__, (mixin, original), members)

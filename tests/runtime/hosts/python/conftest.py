@@ -1,0 +1,12 @@
+import pytest
+from fusenorm import _native
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """Grows by one whenever the norms' forward kernels run."""
+    seen = []
+    for name in ("norm", "channel_norm"):
+        real = getattr(_native, name)
+        monkeypatch.setattr(_native, name, lambda *a, real=real: seen.append(real(*a)))
+    return seen
