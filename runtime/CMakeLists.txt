@@ -11,6 +11,8 @@ fusenorm_layer(norm_api KERNELS SOURCES
 set_source_files_properties(api/library_api.cc PROPERTIES
   COMPILE_DEFINITIONS FUSENORM_VERSION="${PROJECT_VERSION}")
 
+fusenorm_layer(backward KERNELS SOURCES ops/backward.cc api/backward_api.cc)
+fusenorm_layer(rope KERNELS SOURCES ops/rope.cc api/rope_api.cc)
 fusenorm_layer(product KERNELS SOURCES ops/packing.cc ops/product.cc api/product_api.cc)
 fusenorm_layer(attention KERNELS SOURCES
   ops/attention.cc ops/attention_checks.cc api/attention_api.cc)

@@ -5,6 +5,8 @@ fusenorm_layer(simd KERNELS SOURCES dispatch/caches.cc dispatch/target.cc)
 fusenorm_kernel_family(NormKernels KERNELS TARGETS avx512 avx2 neon SOURCES
   norm/rows.cc norm/direct/f32.cc norm/direct/bf16.cc norm/direct/f16.cc norm/general/pipeline.cc
   quant/int8.cc quant/q8_0.cc quant/q8_k.cc)
+fusenorm_kernel_family(BackwardKernels KERNELS TARGETS avx512 avx2 neon SOURCES norm/backward.cc)
+fusenorm_kernel_family(RopeKernels KERNELS TARGETS avx512 avx2 neon SOURCES norm/rope.cc)
 fusenorm_kernel_family(ChannelKernels KERNELS TARGETS avx512 avx2 neon SOURCES channel/channels.cc)
 
 # The tile's loop loses 3% when it straddles more cache lines than it needs.

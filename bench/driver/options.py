@@ -10,7 +10,17 @@ from .machine import CORES
 
 PEERS = ("onednn", "aten", "onnxruntime", "ggml")
 ENGINES = ("fusenorm", "transformers", "llama.cpp", "onnxruntime")
-HOSTS = ("numpy", "smollm2", "minilm", "accelerate", "onnxruntime", "ggml", "llama", "mpi")
+HOSTS = (
+    "numpy",
+    "smollm2",
+    "minilm",
+    "accelerate",
+    "backward",
+    "onnxruntime",
+    "ggml",
+    "llama",
+    "mpi",
+)
 _SUITES = {
     "norms": "Times the norms beside memcpy, plain loops and other libraries. "
     "--models and --hosts choose the other suites, each with its own --help.",

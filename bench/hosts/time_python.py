@@ -94,6 +94,30 @@ def time_torch(name: str, shapes: list[tuple[int, int]]) -> None:
         compare(f"{what}, whole", whole(model, ids), whole(patched, ids), 12)
 
 
+def time_backward(rows: int, cols: int) -> None:
+    """Forward and backward together, with gradients for x and the parameters."""
+    import torch
+
+    x, weight, bias = (
+        torch.randn(shape, requires_grad=True) for shape in ((rows, cols), cols, cols)
+    )
+    dy, functional = torch.randn(rows, cols), torch.nn.functional
+
+    def both(norm: Any, *inputs: Any) -> Run:
+        return lambda: torch.autograd.grad(norm(*inputs), inputs, dy)
+
+    for name, inputs in (("layer_norm", (x, weight, bias)), ("rms_norm", (x, weight))):
+        theirs = functools.partial(
+            lambda f, x, *rest: f(x, (cols,), *rest), getattr(functional, name)
+        )
+        compare(
+            f"{name} {rows}x{cols}",
+            both(theirs, *inputs),
+            both(getattr(fusenorm, name), *inputs),
+            3,
+        )
+
+
 def time_accelerate() -> None:
     from fusenorm.torch import accelerate
     from published import LARGE, SMALL
@@ -168,6 +192,9 @@ if __name__ == "__main__":
             time_torch("HuggingFaceTB/SmolLM2-135M-Instruct", [(1, 1), (1, 128)])
         case "minilm":
             time_torch("sentence-transformers/all-MiniLM-L6-v2", [(1, 16), (8, 128)])
+        case "backward":
+            time_backward(512, 768)
+            time_backward(256, 4096)
         case "accelerate":
             time_accelerate()
         case "onnxruntime":

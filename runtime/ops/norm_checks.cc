@@ -12,17 +12,14 @@ namespace {
 using simd::NormCall;
 
 void CheckOptions(const NormCall& call) {
-  if (call.kind != FUSENORM_LAYER_NORM && call.kind != FUSENORM_RMS_NORM) {
+  if (call.kind < FUSENORM_LAYER_NORM || call.kind > FUSENORM_L2_NORM) {
     Fail(FUSENORM_INVALID_ARGUMENT,
-         "kind is %d: it must be FUSENORM_LAYER_NORM or FUSENORM_RMS_NORM", call.kind);
+         "kind is %d: it must be FUSENORM_LAYER_NORM, FUSENORM_RMS_NORM or FUSENORM_L2_NORM",
+         call.kind);
   }
   CheckEps(call.eps);
-  if (!std::isfinite(call.x_scale)) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "x_scale is %g: it must be finite", call.x_scale);
-  }
-  if (!std::isfinite(call.weight_offset)) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "weight_offset is %g: it must be finite", call.weight_offset);
-  }
+  RequireFinite("x_scale", call.x_scale);
+  RequireFinite("weight_offset", call.weight_offset);
   if (call.gate_position != FUSENORM_GATE_AFTER && call.gate_position != FUSENORM_GATE_BEFORE) {
     Fail(FUSENORM_INVALID_ARGUMENT,
          "gate_position is %d: it must be FUSENORM_GATE_AFTER or FUSENORM_GATE_BEFORE",
@@ -43,6 +40,28 @@ void ResolveGroups(NormCall& call) {
          "weight_cols is %zu: it must be cols, %zu, or one group's width, %zu", call.weight_cols,
          call.cols, call.width);
   }
+}
+
+// For x_norm, scale and shift, which a call seldom has.
+[[gnu::noinline]] void AddWholeRowOptions(NormCall& call, Operands& operands) {
+  if (call.x_norm == 0 && call.x_weight.data != nullptr) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "x_weight is given, but x_norm is 0");
+  }
+  if (call.groups != 1) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "groups is %zu: x_norm, scale and shift take whole rows",
+         call.groups);
+  }
+  if (call.x_norm != 0 && (call.x_scale != 1 || call.x_bias.data != nullptr)) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "x_norm is set, and so is x_scale or x_bias");
+  }
+  if (call.sample_rows == 0) call.sample_rows = call.rows;
+  if (call.rows % call.sample_rows != 0) {
+    Fail(FUSENORM_INVALID_ARGUMENT, "sample_rows is %zu, which does not divide rows, %zu",
+         call.sample_rows, call.rows);
+  }
+  operands.AddVector("x_weight", call.x_weight, call.cols);
+  operands.AddMatrix("scale", call.scale, call.rows / call.sample_rows, call.cols);
+  operands.AddMatrix("shift", call.shift, call.rows / call.sample_rows, call.cols);
 }
 
 // As fusenorm.h spells it, less "FUSENORM".
@@ -123,6 +142,7 @@ bool ResolveNormCall(NormCall& call) {
   addends |= operands.AddMatrix("residual", call.residual, rows, cols);
   const Operands::Set gate = operands.AddMatrix("gate", call.gate, rows, cols);
   operands.AddVector("x_bias", call.x_bias, cols);
+  if (call.takes_whole_rows() || call.x_weight.data != nullptr) AddWholeRowOptions(call, operands);
   const size_t statistics = rows * call.groups;  // No more than x has elements.
   if (call.moments_out != nullptr) {
     if (call.sum.data != nullptr) FloatInfo("sum", call.sum.type);

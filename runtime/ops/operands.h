@@ -4,6 +4,7 @@
 #define FUSENORM_RUNTIME_OPS_OPERANDS_H_
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -48,6 +49,11 @@ inline void CheckShard(size_t index, size_t count) {
 
 inline void CheckEps(float eps) {
   if (!(eps >= 0 && eps <= __FLT_MAX__)) FailOnEps(eps);
+}
+
+inline void RequireFinite(const char* name, float value) {
+  if (!std::isfinite(value))
+    Fail(FUSENORM_INVALID_ARGUMENT, "%s is %g: it must be finite", name, value);
 }
 
 // a * b, or a Failure that says `what` overflows.

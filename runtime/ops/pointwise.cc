@@ -69,14 +69,4 @@ void RunRopeAngles(const Tensor& positions, std::span<const float> frequencies, 
                     });
 }
 
-void RunRope(const Tensor& x, const Tensor& angles, size_t tokens, const Tensor& y, Pool* pool) {
-  const auto rotate = simd::ActivePointwiseKernels().rotate;
-  const size_t nanos = tokens * x.cols / 4;
-  ForEachRowPart(pool, tokens, x.cols / angles.cols, nanos, [&](size_t token, Range heads) {
-    const size_t col = heads.begin * angles.cols;
-    rotate(x.Row(token) + col, angles.Row(token), heads.size(), angles.cols / 2,
-           y.Row(token) + col);
-  });
-}
-
 }  // namespace fusenorm

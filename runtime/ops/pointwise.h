@@ -23,9 +23,6 @@ void RunSplitHeads(const Tensor& x, size_t tokens, size_t head_dim, float* to, s
 void RunRopeAngles(const Tensor& positions, std::span<const float> frequencies, size_t tokens,
                    const Tensor& angles, Pool* pool);
 
-// Rotates each head of x, which is as wide as a row of angles.
-void RunRope(const Tensor& x, const Tensor& angles, size_t tokens, const Tensor& y, Pool* pool);
-
 }  // namespace fusenorm
 
 #endif  // FUSENORM_RUNTIME_OPS_POINTWISE_H_

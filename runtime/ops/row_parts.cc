@@ -168,7 +168,7 @@ class RowCutter {
 
 bool RunInRowParts(const NormCall& call, Pool* pool, size_t nanos) {
   const size_t wanted = std::min(ThreadsFor(pool, nanos), kEnoughParts);
-  if (call.rows >= wanted) return false;
+  if (call.rows >= wanted || call.takes_whole_rows()) return false;
   // No cut may fall within a quant block.
   const size_t unit =
       std::lcm(call.width, call.moments_out != nullptr ? 1 : InfoOf(call.y.type).values);

@@ -35,6 +35,14 @@ struct NormCall : fusenorm_args {
     std::memcpy(static_cast<fusenorm_args*>(this), &args, args.size);
   }
 
+  bool modulated() const { return scale.data != nullptr || shift.data != nullptr; }
+  bool takes_whole_rows() const { return x_norm != 0 || modulated(); }
+  bool has_bias() const { return bias.data != nullptr || shift.data != nullptr; }
+  // What turns m2 into the value that eps is added to.
+  double PerValue(double inverse_count) const {
+    return kind == FUSENORM_L2_NORM ? 1 : inverse_count;
+  }
+
   size_t width = 0;                // cols / groups: the values that share statistics.
   const Caches* caches = nullptr;  // What the loops are planned for.
   bool stream = false;             // The call outgrows the cache, so its stores should bypass it.

@@ -1,4 +1,4 @@
-// The executor's kernels over one row: the residual add and the rotary embedding.
+// The executor's residual add, where no norm takes it in.
 
 #ifndef FUSENORM_SIMD_POINTWISE_POINTWISE_H_
 #define FUSENORM_SIMD_POINTWISE_POINTWISE_H_
@@ -11,8 +11,6 @@ namespace fusenorm::simd {
 
 struct PointwiseKernels {
   void (*add)(const float* a, const float* b, size_t count, float* y);
-  // Rotates element j of each head with element j + half. `angles` is `half` cosines, then sines.
-  void (*rotate)(const float* x, const float* angles, size_t heads, size_t half, float* y);
 };
 FUSENORM_DECLARE_KERNELS(PointwiseKernels)
 

@@ -274,6 +274,24 @@ HWY_INLINE Moments StatBlockMoments(const T* s, size_t count, float eps) {
                                    SumStored<kCentred, kRuns>(s, count, pivot), eps);
 }
 
+// The moments of any number of values, one stat block after another.
+template <bool kCentred, class T>
+HWY_INLINE Moments MomentsOfValues(const T* s, size_t size, float eps) {
+  Moments moments{};
+  for (size_t i = 0, count = 0; i < size; i += count) {
+    count = StatBlockLength(size - i);
+    moments = Merge(moments, StatBlockMoments<kCentred, kRunsInFirstLevel>(s + i, count, eps));
+  }
+  return moments;
+}
+
+// What RMSNorm multiplies those values by.
+template <class T>
+HWY_NOINLINE double RmsFactor(const T* s, size_t size, float eps) {
+  const Moments moments = MomentsOfValues<false>(s, size, eps);
+  return InverseStd(moments.m2 * (1 / moments.count), eps);
+}
+
 // z for one vector of s. Without kSubtract the mean must be 0.
 template <bool kCentred, bool kSubtract = kCentred>
 HWY_INLINE Floats Normalized(Floats s, Floats mean, Floats factor, Floats shift) {

@@ -137,6 +137,21 @@ class Elements {
 using InputElements = Elements<const void>;
 using OutputElements = Elements<void>;
 
+// Calls loop(typed), where typed(operand) gives the operand to use. If those present are all
+// float32 or all bf16, that is a copy of the loop in which the branches on their types have folded
+// away.
+template <class Loop, class... Operands>
+HWY_INLINE void WithCommonType(const Loop& loop, const Operands&... operands) {
+  const auto all = [&](fusenorm_type type) FUSENORM_LAMBDA {
+    return !FUSENORM_SCALAR && ((!operands.present() || operands.type() == type) && ...);
+  };
+  if (all(FUSENORM_F32))
+    return loop([](const auto& operand) FUSENORM_LAMBDA { return operand.Typed(FUSENORM_F32); });
+  if (all(FUSENORM_BF16))
+    return loop([](const auto& operand) FUSENORM_LAMBDA { return operand.Typed(FUSENORM_BF16); });
+  loop([](const auto& operand) FUSENORM_LAMBDA { return operand; });
+}
+
 // Weight or bias, with `absent` standing in for a missing one. An offset of 0 keeps a zero's sign.
 HWY_INLINE Chunk LoadParameter(const InputElements& parameter, size_t i, size_t count, float absent,
                                float offset) {

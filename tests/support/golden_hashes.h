@@ -27,6 +27,10 @@ inline constexpr Golden kNormHashes[] = {
     {3, 0x3999C486E934491D},
 };
 
+inline constexpr Golden kBlockFusionHash = {10, 0};
+inline constexpr Golden kRopeHash = {11, 0};
+inline constexpr Golden kBackwardHash = {12, 0};
+
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 
 inline constexpr Golden kProductHash = {5, 0x58A94C9947C63B28};

@@ -90,13 +90,18 @@ Problem Problem::Rows(size_t begin, size_t end) const {
 
 std::string Problem::Describe() const {
   std::ostringstream text;
-  text << (kind == FUSENORM_LAYER_NORM ? "LayerNorm " : "RMSNorm ") << rows() << "x" << cols
-       << " in " << groups << " groups, eps " << eps << "; types:";
+  text << (kind == FUSENORM_LAYER_NORM ? "LayerNorm "
+           : kind == FUSENORM_RMS_NORM ? "RMSNorm "
+                                       : "L2 norm ")
+       << rows() << "x" << cols << " in " << groups << " groups, eps " << eps << "; types:";
   for (const auto& [name, matrix] : {std::pair{" x ", &x},
                                      {" residual ", &residual},
                                      {" weight ", &weight},
                                      {" bias ", &bias},
                                      {" x_bias ", &x_bias},
+                                     {" x_weight ", &x_weight},
+                                     {" scale ", &scale},
+                                     {" shift ", &shift},
                                      {" gate ", &gate}}) {
     if (matrix->present()) text << name << matrix->type;
   }
@@ -151,6 +156,11 @@ Outputs Solve(const Problem& problem, const Placement& placement) {
   args.residual = stage.Input(problem.residual, cols, Replaces::kResidual);
   args.gate = stage.Input(problem.gate, cols, Replaces::kGate);
   args.x_bias = stage.Input(problem.x_bias, cols);
+  args.x_norm = problem.x_norm;
+  args.x_weight = stage.Input(problem.x_weight, cols);
+  args.scale = stage.Input(problem.scale, cols);
+  args.shift = stage.Input(problem.shift, cols);
+  args.sample_rows = problem.sample_rows;
   args.weight = stage.Input(problem.weight, args.weight_cols);
   args.bias = stage.Input(problem.bias, args.weight_cols);
 

@@ -34,10 +34,15 @@ struct Problem {
   fusenorm_gate_position gate_position = FUSENORM_GATE_AFTER;
   bool round_normalized = false;
   bool unrounded_sum = false;
+  bool x_norm = false;
+  Matrix x_weight = {};
+  Matrix scale = {};
+  Matrix shift = {};
+  size_t sample_rows = 0;
 
   size_t rows() const { return x.values.size() / cols; }
   size_t width() const { return cols / groups; }
-  // Rows [begin, end) alone.
+  // Rows [begin, end) alone, of a problem of one sample.
   Problem Rows(size_t begin, size_t end) const;
   std::string Describe() const;
 };
@@ -93,6 +98,8 @@ std::vector<float> SolveY(const Problem& problem);
 
 // Seeded draws over kind, types, width, options and values; and over strides and aliasing.
 Problem RandomProblem(Seeded& random);
+// The same, with one or more of the L2 norm, x_norm, scale and shift.
+Problem RandomBlockFusion(Seeded& random);
 Placement RandomPlacement(Seeded& random);
 
 }  // namespace fusenorm::test

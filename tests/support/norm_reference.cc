@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 #include <span>
+#include <stdexcept>
 
 namespace fusenorm::test {
 namespace {
@@ -105,7 +106,8 @@ Exact Standardize(fusenorm_kind kind, const std::vector<double>& values, float e
     for (double& value : exact.z) value -= sum / n;
     exact.mean += sum / n;
   }
-  for (const double value : exact.z) exact.variance += value * value / n;
+  for (const double value : exact.z)
+    exact.variance += value * value / (kind == FUSENORM_L2_NORM ? 1 : n);
   if (!std::isfinite(exact.variance)) exact.mean = exact.variance = kNan;
   exact.inverse_std = exact.variance + eps == 0 ? 0 : 1 / std::sqrt(exact.variance + eps);
   for (double& value : exact.z) value *= exact.inverse_std;
@@ -123,6 +125,18 @@ double UnitsOff(double got, double want, double scale, double slack) {
 
 std::vector<float> ReferenceSum(const Problem& p) {
   std::vector<float> s = p.x.values;
+  if (p.x_norm) {
+    // It promises the bits of a norm of its own, which is held to the reference first.
+    Problem first{.kind = FUSENORM_RMS_NORM,
+                  .cols = p.cols,
+                  .x = p.x,
+                  .eps = p.eps,
+                  .weight = p.x_weight,
+                  .weight_offset = p.weight_offset};
+    s = SolveY(first);
+    if (!(WorstError(first, s) <= kAllowedUnits)) throw std::runtime_error("the first norm is off");
+    for (float& value : s) value = Nearest(p.x.type, value);
+  }
   for (size_t i = 0; i < s.size(); ++i) {
     if (p.x_bias.present()) s[i] += p.x_bias.values[i % p.cols];
     s[i] =
@@ -146,13 +160,19 @@ double WorstError(const Problem& p, const std::vector<float>& y) {
       const auto parameter = [&](const Matrix& matrix, float absent) {
         return matrix.present() ? matrix.values[at % matrix.values.size()] : absent;
       };
-      const double weight = parameter(p.weight, 1) + p.weight_offset;
-      const double bias = parameter(p.bias, 0);
+      const auto of_sample = [&](const Matrix& matrix) {
+        const size_t sample = p.sample_rows == 0 ? 0 : group / p.sample_rows;
+        return matrix.present() ? double{matrix.values[sample * p.cols + i]} : 0;
+      };
+      const double gain = 1 + of_sample(p.scale), shift = of_sample(p.shift);
+      const double weight = (parameter(p.weight, 1) + p.weight_offset) * gain;
+      const double bias = parameter(p.bias, 0) * gain;
       const double w = std::fabs(weight);
       const double z = std::fabs(exact.z[i]);
       const double reach = p.kind == FUSENORM_LAYER_NORM ? 1 + z : z;
-      double want = weight * exact.z[i] + bias;
-      double scale = w * reach + std::fabs(bias);
+      double want = weight * exact.z[i] + bias + shift;
+      double scale = w * reach + std::fabs(bias) + std::fabs(shift);
+      if (p.scale.present() || p.shift.present()) scale *= kAllowedUnitsOfAdaLn / kAllowedUnits;
       double slack = 0x1p-126 * (1 + w);
       if (p.round_normalized) slack += w * HalfStep(SumType(p, p.x.type), z) * (1 + 0x1p-12);
       if (Gated(p, FUSENORM_GATE_BEFORE)) {

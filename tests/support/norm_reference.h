@@ -12,6 +12,7 @@ namespace fusenorm::test {
 
 inline constexpr double kUnit = 0x1p-24;
 inline constexpr double kAllowedUnits = 16;
+inline constexpr double kAllowedUnitsOfAdaLn = 18;
 
 struct Exact {
   double mean;

@@ -79,6 +79,38 @@ Problem RandomProblem(Seeded& random) {
   return problem;
 }
 
+Problem RandomBlockFusion(Seeded& random) {
+  Problem problem = RandomProblem(random);
+  const size_t which = random.OneIn(4) ? 1 + random.Below(7) : size_t{1} << random.Below(3);
+  if ((which & 1) != 0) problem.kind = FUSENORM_L2_NORM;
+  if (which == 1) return problem;
+  // These take whole rows. Hard ones seldom come several together, as ordinary ones do.
+  problem.groups = 1;
+  if (random.OneIn(2)) problem.x = Noise(random, problem.x.type, problem.x.values.size(), 0.5, 3);
+  const auto type = [&] { return random.OneIn(4) ? random.FloatType() : problem.x.type; };
+  for (Matrix* matrix : {&problem.weight, &problem.bias}) {
+    if (matrix->present()) *matrix = Noise(random, matrix->type, problem.cols, 0.5);
+  }
+  if ((which & 2) != 0) {
+    problem.x_norm = true;
+    problem.x_bias = {};
+    problem.x_scale = 1;
+    if (!random.OneIn(6)) problem.x_weight = Noise(random, type(), problem.cols, 0.5);
+    if (!problem.residual.present() && !random.OneIn(4))
+      problem.residual = Noise(random, problem.x.type, problem.x.values.size());
+    if (which == 2 && !random.OneIn(4)) problem.kind = FUSENORM_RMS_NORM;
+  }
+  if ((which & 4) != 0) {
+    size_t samples = 1 + random.Below(3);
+    while (problem.rows() % samples != 0) --samples;
+    if (samples > 1 || random.OneIn(2)) problem.sample_rows = problem.rows() / samples;
+    const size_t absent = random.Below(6);
+    if (absent != 0) problem.scale = Noise(random, type(), samples * problem.cols);
+    if (absent != 1) problem.shift = Noise(random, type(), samples * problem.cols);
+  }
+  return problem;
+}
+
 Placement RandomPlacement(Seeded& random) {
   Placement placement;
   placement.gap = random.Pick<size_t>({0, 1, 3, 8, 40});

@@ -7,6 +7,7 @@
 #include <limits>
 #include <numeric>
 #include <span>
+#include <tuple>
 #include <vector>
 
 #include "simd/quant/q8_0.h"
@@ -96,13 +97,27 @@ void CompareOutputRow(const fusenorm_args& args, size_t row, std::span<const dou
   }
 }
 
-void CompareRow(const fusenorm_args& args, size_t row, WorstError& worst) {
+void Rotate(const fusenorm_rope_args& rope, size_t row, std::span<double> head) {
+  for (size_t i = 0; i < rope.pairs; ++i) {
+    double& a = head[rope.interleaved ? 2 * i : i];
+    double& b = head[rope.interleaved ? 2 * i + 1 : rope.pairs + i];
+    const double cos = At(rope.cos, row * rope.pairs + i), sin = At(rope.sin, row * rope.pairs + i);
+    std::tie(a, b) = std::pair(a * cos - b * sin, b * cos + a * sin);
+  }
+}
+
+void CompareRow(const Workload& work, size_t row, WorstError& worst) {
+  const fusenorm_args& args = work.args;
+  const size_t sample = args.sample_rows ? row / args.sample_rows * args.cols : 0;
   const size_t start = row * args.cols;
   const size_t x_start = args.x.stride ? row * args.x.stride / ElementBytes(args.x.type) : start;
   std::vector<double> values(args.cols);
+  for (size_t col = 0; col < args.cols; ++col) values[col] = At(args.x, x_start + col);
+  const double x_factor = StatisticsOf(values, false).inv_std;
   for (size_t col = 0; col < args.cols; ++col) {
-    const double sum = args.x_scale * (At(args.x, x_start + col) + At(args.x_bias, col)) +
-                       At(args.residual, start + col);
+    if (args.x_norm) values[col] *= x_factor * At(args.x_weight, col);
+    const double sum =
+        args.x_scale * (values[col] + At(args.x_bias, col)) + At(args.residual, start + col);
     if (args.sum.data) worst.Compare(ElementAt(args.sum.data, args.sum.type, start + col), sum);
     values[col] = sum * GateAt(args, FUSENORM_GATE_BEFORE, start + col);
   }
@@ -114,9 +129,14 @@ void CompareRow(const fusenorm_args& args, size_t row, WorstError& worst) {
     if (args.inv_std) worst.Compare(args.inv_std[row], inv_std);
     for (size_t i = 0; i < width; ++i) {
       const double z = (group[i] - mean) * inv_std;
-      group[i] = (z * (At(args.weight, i) + args.weight_offset) + At(args.bias, i)) *
-                 GateAt(args, FUSENORM_GATE_AFTER, start + begin + i);
+      // The L2 norm's smaller share of eps is far below the tolerance.
+      const double weight = args.kind == FUSENORM_L2_NORM ? 1 / std::sqrt(width)
+                                                          : At(args.weight, i) + args.weight_offset;
+      const double y = (z * weight + At(args.bias, i)) * (1 + At(args.scale, sample + i)) +
+                       At(args.shift, sample + i);
+      group[i] = y * GateAt(args, FUSENORM_GATE_AFTER, start + begin + i);
     }
+    Rotate(work.rope_args, row, group);
   }
   CompareOutputRow(args, row, values, worst);
 }
@@ -155,7 +175,7 @@ void CompareGroup(const Workload& work, size_t first_sample, size_t samples, siz
 double AnswerError(const Workload& work) {
   WorstError worst;
   if (!work.spec.is_image()) {
-    for (const size_t row : Spread(work.spec.rows, 32)) CompareRow(work.args, row, worst);
+    for (const size_t row : Spread(work.spec.rows, 32)) CompareRow(work, row, worst);
     return worst.value();
   }
   const Image& image = work.spec.image;

@@ -68,6 +68,20 @@ void AddFusions(std::vector<Case>& cases) {
   }
 }
 
+void AddBlockFusions(std::vector<Case>& cases) {
+  const auto fusion = [&](Op op, Option option) {
+    AddShapes(
+        cases,
+        {.topic = "block_fusion", .op = op, .add = option == Option::kXNorm, .option = option},
+        {{256, 4096}, {2048, 4096}, {32, 2048}});
+  };
+  for (const Option option :
+       {Option::kRope, Option::kRopeInterleaved, Option::kXNorm, Option::kAdaLn, Option::kL2}) {
+    fusion(Op::kRmsNorm, option);
+  }
+  fusion(Op::kLayerNorm, Option::kAdaLn);
+}
+
 void AddSweeps(std::vector<Case>& cases) {
   for (const bool asleep : {false, true}) {
     for (size_t rows = 2; rows <= 4096; rows *= 2) {
@@ -98,6 +112,11 @@ std::string Case::Name() const {
                                       ".round_normalized",
                                       ".unrounded_sum",
                                       ".statistics",
+                                      ".rope",
+                                      ".rope_interleaved",
+                                      ".x_norm",
+                                      ".ada_ln",
+                                      ".l2",
                                       ".int8",
                                       ".int8_fixed",
                                       ".q8_0",
@@ -139,6 +158,7 @@ std::vector<Case> AllCases() {
   AddShapes(cases, {.topic = "asleep", .idle_seconds = 0.02}, {{128, 768}, {256, 4096}});
   AddShapes(cases, {.topic = "large_mean", .mean = 1e4f}, {{128, 768}, {256, 4096}});
   AddFusions(cases);
+  AddBlockFusions(cases);
   AddSweeps(cases);
   for (const Op op : kRowOps) {
     AddShapes(cases, {.topic = "scale", .op = op}, {{8192, 4096}, {81920, 4096}});

@@ -31,7 +31,9 @@ fusenorm_type OutputType(const Case& spec) {
 
 // Heads are normalized where they lie: as the Q of a fused QKV row.
 size_t InputCols(const Case& spec) {
-  return spec.option == Option::kHeads ? spec.cols + spec.cols / 2 : spec.cols;
+  const bool heads = spec.option == Option::kHeads || spec.option == Option::kRope ||
+                     spec.option == Option::kRopeInterleaved;
+  return heads ? spec.cols + spec.cols / 2 : spec.cols;
 }
 
 }  // namespace
@@ -132,6 +134,18 @@ void Workload::DescribeRows() {
   args.y = {y, OutputType(spec), 0};
 }
 
+void Workload::DescribeRope() {
+  rope_args = fusenorm_rope_args_init(spec.rows, args.groups, kHeadCols, kEps);
+  rope_args.pairs = kHeadCols / 2;
+  rope_args.interleaved = spec.option == Option::kRopeInterleaved ? 1 : 0;
+  rope_args.x = args.x;
+  rope_args.weight = args.weight;
+  rope_args.y = args.y;
+  for (fusenorm_input* angles : {&rope_args.cos, &rope_args.sin}) {
+    angles->data = Noise(spec.rows * rope_args.pairs, FUSENORM_F32, 0, 0.7f);
+  }
+}
+
 void Workload::DescribeOption() {
   const auto per_row = [&] { return static_cast<float*>(Output(spec.rows * sizeof(float))); };
   switch (spec.option) {
@@ -145,9 +159,25 @@ void Workload::DescribeOption() {
       args.weight_offset = 1;
       break;
     case Option::kHeads:
+    case Option::kRope:
+    case Option::kRopeInterleaved:
       args.x.stride = RowBytes(spec.type, InputCols(spec));
       args.groups = spec.cols / kHeadCols;
       args.weight_cols = kHeadCols;
+      if (spec.option != Option::kHeads) DescribeRope();
+      break;
+    case Option::kXNorm:
+      args.x_norm = 1;
+      args.x_weight = {Noise(spec.cols, spec.type, 1, 0.1f), spec.type, 0};
+      break;
+    case Option::kAdaLn:  // Two samples, as for classifier-free guidance.
+      args.sample_rows = spec.rows / 2;
+      args.scale = {Noise(2 * spec.cols, spec.type, 0, 0.3f), spec.type, 0};
+      args.shift = {Noise(2 * spec.cols, spec.type, 0, 0.3f), spec.type, 0};
+      break;
+    case Option::kL2:
+      args.kind = FUSENORM_L2_NORM;
+      args.weight = {};
       break;
     case Option::kGateBefore:
       args.gate_position = FUSENORM_GATE_BEFORE;

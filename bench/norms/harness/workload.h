@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "bench/norms/harness/bench_case.h"
+#include "fusenorm/rope.h"
 #include "simd/base/elements.h"
 
 namespace fusenorm::bench {
@@ -45,6 +46,7 @@ class Workload {
   // The call in fusenorm's terms: `image_args` if the case is an image, and otherwise `args`.
   fusenorm_args args{};
   fusenorm_channel_args image_args{};
+  fusenorm_rope_args rope_args{};  // If it has tokens, the call; `args` is then its norm.
 
  private:
   struct Free {
@@ -58,6 +60,7 @@ class Workload {
   void DescribeImage();
   void DescribeRows();
   void DescribeOption();
+  void DescribeRope();
 
   uint32_t next_seed_ = 1;
   std::vector<std::unique_ptr<void, Free>> blocks_;

@@ -42,6 +42,9 @@ Call SetUp(const Workload& work, fusenorm_pool* pool) {
   if (work.spec.is_image()) {
     return {[&work, pool] { ThrowUnlessOk(fusenorm_run_channels(&work.image_args, pool)); }};
   }
+  if (work.rope_args.tokens != 0) {
+    return {[&work, pool] { ThrowUnlessOk(fusenorm_run_rope(&work.rope_args, pool)); }};
+  }
   if (work.spec.option == Option::kAlwaysSplit) {
     return {[&work, pool] { SplitAlways(work.args, *pool); }};
   }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "bench/norms/harness/bench_program.h"
@@ -41,6 +42,10 @@ Pass Norm(fusenorm_args args) {
     part.rows = end - begin;
     part.x.data = static_cast<const char*>(args.x.data) + begin * args.x.stride;
     part.y.data = static_cast<char*>(args.y.data) + begin * args.y.stride;
+    if (args.sum.data != nullptr) {
+      part.residual.data = static_cast<const float*>(args.residual.data) + begin * args.cols;
+      part.sum.data = static_cast<float*>(args.sum.data) + begin * args.cols;
+    }
     fusenorm_run(&part, nullptr);  // A failure shows as a wrong answer.
   };
 }
@@ -153,6 +158,43 @@ Pass Heads(const fusenorm_args& args) {
   });
 }
 
+// In place, in y.
+Pass Rotate(fusenorm_rope_args rope) {
+  rope.no_norm = 1;
+  rope.weight = {};
+  return [rope](size_t begin, size_t end) {
+    fusenorm_rope_args part = rope;
+    part.tokens = end - begin;
+    part.y.data = static_cast<float*>(rope.y.data) + begin * rope.heads * rope.head_dim;
+    part.x = {part.y.data, FUSENORM_F32, 0};
+    part.cos.data = static_cast<const float*>(rope.cos.data) + begin * rope.pairs;
+    part.sin.data = static_cast<const float*>(rope.sin.data) + begin * rope.pairs;
+    fusenorm_run_rope(&part, nullptr);
+  };
+}
+
+// The first norm into y, and then the add and the second norm, which are one call already.
+Passes NormThenAddNorm(fusenorm_args args) {
+  fusenorm_args first = fusenorm_args_init(args.kind, args.rows, args.cols, kEps);
+  first.x = args.x;
+  first.weight = std::exchange(args.x_weight, {});
+  first.y = args.y;
+  args.x.data = args.y.data;
+  args.x_norm = 0;
+  return {Norm(first), Norm(args)};
+}
+
+Pass Modulate(const fusenorm_args& args) {
+  return EachRow([args](size_t row) {
+    const size_t cols = args.cols, sample = row / args.sample_rows * cols;
+    const float* scale = static_cast<const float*>(args.scale.data) + sample;
+    const float* shift = static_cast<const float*>(args.shift.data) + sample;
+    float* y = static_cast<float*>(args.y.data) + row * cols;
+#pragma omp simd
+    for (size_t col = 0; col < cols; ++col) y[col] = y[col] * (1 + scale[col]) + shift[col];
+  });
+}
+
 Passes PassesOf(Workload& work) {
   if (work.spec.type == FUSENORM_BF16) return Bf16Passes(work);
   const size_t cols = work.spec.cols;
@@ -174,6 +216,22 @@ Passes PassesOf(Workload& work) {
     }
     case Option::kHeads:
       return {Heads(work.args)};
+    case Option::kRope:
+    case Option::kRopeInterleaved:
+      norm.groups = work.args.groups;
+      norm.weight_cols = work.args.weight_cols;
+      return {Norm(norm), Rotate(work.rope_args)};
+    case Option::kXNorm:
+      return NormThenAddNorm(work.args);
+    case Option::kAdaLn:
+      return {Norm(norm), Modulate(work.args)};
+    case Option::kL2: {  // RMSNorm, whose weight makes it all but the same.
+      auto* weight = static_cast<float*>(work.Allocate(cols * sizeof(float)));
+      std::fill_n(weight, cols, 1 / std::sqrt(static_cast<float>(cols)));
+      norm.kind = FUSENORM_RMS_NORM;
+      norm.weight.data = weight;
+      return {Norm(norm)};
+    }
     case Option::kGateAfter:
       return {Norm(norm), Map(y, cols, [=](size_t i, size_t) { return y[i] * Silu(gate[i]); })};
     case Option::kGateBefore:
@@ -203,6 +261,7 @@ std::vector<Way> Ways(Workload& work, int threads) {
 
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
-  return Main(argc, argv,
-              {VersionAndTarget, [](const Case& spec) { return spec.topic == "fusion"; }, Ways});
+  return Main(
+      argc, argv,
+      {VersionAndTarget, [](const Case& spec) { return spec.topic.ends_with("fusion"); }, Ways});
 }

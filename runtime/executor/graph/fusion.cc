@@ -3,6 +3,7 @@
 #include "runtime/executor/nodes/add.h"
 #include "runtime/executor/nodes/norm.h"
 #include "runtime/executor/nodes/quantize.h"
+#include "runtime/executor/nodes/rope.h"
 
 namespace fusenorm {
 namespace {
@@ -59,6 +60,22 @@ void AddThenNorm(Node& node, const Uses& uses) {
   node.op = nullptr;
 }
 
+// A norm that only the node reads, as its input `index`, moves into the node.
+template <class OpType>
+void TakeNorm(Node& node, size_t index, const Uses& uses) {
+  const auto* op = As<OpType>(&node);
+  if (op == nullptr || index >= node.inputs.size()) return;
+  Node* producer = uses.Producer(node.inputs[index]);
+  const auto* norm = As<NormOp>(producer);
+  if (norm == nullptr || uses.Readers(node.inputs[index]) != 1 || !op->CanTake(*norm)) return;
+  node.op = std::make_unique<OpType>(op->After(*norm));
+  node.inputs[index] = producer->inputs[0];
+  producer->op = nullptr;
+}
+
+void NormThenAddNorm(Node& node, const Uses& uses) { TakeNorm<NormOp>(node, 1, uses); }
+void NormThenRope(Node& node, const Uses& uses) { TakeNorm<RopeOp>(node, 0, uses); }
+
 // An op writes Q8_0 itself. If others read its floats, as after BERT's norms, a norm writes both.
 void AnyThenQuantize(Node& node, const Uses& uses) {
   if (As<QuantizeOp>(&node) == nullptr) return;
@@ -76,7 +93,7 @@ void AnyThenQuantize(Node& node, const Uses& uses) {
 
 // A rule is shown each node in order, as the last of a pattern. It removes a node by taking its op.
 using Rule = void (*)(Node& node, const Uses& uses);
-constexpr Rule kRules[] = {AddThenNorm, AnyThenQuantize};
+constexpr Rule kRules[] = {AddThenNorm, NormThenAddNorm, NormThenRope, AnyThenQuantize};
 
 }  // namespace
 

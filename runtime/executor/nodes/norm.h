@@ -1,8 +1,10 @@
-// A norm, alone or fused with the add before it. A last output of Q8_0 receives its result too.
+// A norm, alone or fused with the add before it and an RMSNorm before that. A last output of Q8_0
+// receives its result too.
 
 #ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_NORM_H_
 #define FUSENORM_RUNTIME_EXECUTOR_NODES_NORM_H_
 
+#include <optional>
 #include <utility>
 
 #include "runtime/executor/nodes/op.h"
@@ -15,6 +17,8 @@ struct NormWeights {
   NormWeights() = default;
   NormWeights(fusenorm_kind kind, float eps, size_t cols, float weight_offset = 0)
       : kind(kind), eps(eps), cols(cols), weight_offset(weight_offset) {}
+
+  bool IsPlainRms() const { return kind == FUSENORM_RMS_NORM && bias.empty(); }
 
   fusenorm_kind kind = FUSENORM_LAYER_NORM;
   float eps = 0;
@@ -38,7 +42,24 @@ class NormOp final : public Op {
   Form form() const { return form_; }
   NormOp WithForm(Form form) const { return NormOp(weights_, groups_, form); }
 
-  const char* name() const override { return form_ == kAlone ? "norm" : "add_norm"; }
+  const NormWeights& weights() const { return weights_; }
+
+  // Whether it can take in `first`, the norm of the second addend.
+  bool CanTake(const NormOp& first) const {
+    return form_ != kAlone && !x_weight_ && groups_ == 1 && first.form_ == kAlone &&
+           first.groups_ == 1 && first.weights_.IsPlainRms() &&
+           first.weights_.eps == weights_.eps &&
+           first.weights_.weight_offset == weights_.weight_offset;
+  }
+  NormOp After(const NormOp& first) const {
+    NormOp both = *this;
+    both.x_weight_ = first.weights_.weight;
+    return both;
+  }
+
+  const char* name() const override {
+    return form_ == kAlone ? "norm" : x_weight_ ? "norm_add_norm" : "add_norm";
+  }
   bool IsNorm() const override { return true; }
   bool CanQuantize() const override { return true; }
 
@@ -64,6 +85,8 @@ class NormOp final : public Op {
     if (!weights_.bias.empty()) args.bias.data = weights_.bias.data();
     args.weight_offset = weights_.weight_offset;
     args.x = call.inputs.back().input();
+    args.x_norm = x_weight_ ? 1 : 0;
+    if (x_weight_ && !x_weight_->empty()) args.x_weight.data = x_weight_->data();
     if (form_ != kAlone) args.residual = call.inputs[0].input();
     args.y = call.outputs[0].output();
     if (form_ == kAfterAddKeeps) args.sum = call.outputs[1].output();
@@ -77,6 +100,7 @@ class NormOp final : public Op {
   NormWeights weights_;
   size_t groups_;
   Form form_;
+  std::optional<std::vector<float>> x_weight_;
 };
 
 }  // namespace fusenorm

@@ -18,8 +18,8 @@ string(REGEX MATCHALL "[0-9]+" version "${version}")
 list(JOIN version . version)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ggml}/CMakeLists.txt)
 
-add_library(ggml-fusenorm MODULE
-  backend.cc graph_view.cc host_checks.cc patterns.cc plan.cc plugin.cc steps.cc weights.cc)
+add_library(ggml-fusenorm MODULE angles.cc backend.cc graph_view.cc host_checks.cc patterns.cc
+  plan.cc plugin.cc steps.cc weights.cc)
 target_include_directories(ggml-fusenorm SYSTEM PUBLIC ${ggml}/include ${ggml}/src)
 target_compile_definitions(ggml-fusenorm PRIVATE FUSENORM_GGML_VERSION="${version}")
 target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base)

@@ -32,45 +32,118 @@ bool IsSameOrApart(const ggml_tensor* a, const ggml_tensor* b) {
   return !Overlap(a, b) || (a->data == b->data && RowsOf(a).stride == RowsOf(b).stride);
 }
 
-// [add,] norm [, multiply [, add]]
-Match MatchNorm(const GraphView& graph, size_t first) {
-  const ggml_tensor* add = IsPlainAdd(graph.op(first)) ? graph.op(first) : nullptr;
-  size_t next = add != nullptr ? first + 1 : first;
-  const ggml_tensor* norm = graph.op(next++);
+// norm [, multiply [, add]]. Its args lack x and y.
+struct NormChain {
+  fusenorm_args args;
+  const ggml_tensor* x;
+  const ggml_tensor* result;
+  size_t end;  // The op after it.
+};
+
+std::optional<NormChain> NormAt(const GraphView& graph, size_t first) {
+  const ggml_tensor* norm = graph.op(first);
   if (norm == nullptr || (norm->op != GGML_OP_RMS_NORM && norm->op != GGML_OP_NORM) ||
-      !HasOnly(norm, 1, 1) || !IsFloatRows(norm->src[0]) || !ggml_is_contiguous(norm) ||
-      (add != nullptr && norm->src[0] != add)) {
+      !HasOnly(norm, 1, 1) || !ggml_is_contiguous(norm)) {
+    return std::nullopt;
+  }
+  NormChain chain{
+      fusenorm_args_init(norm->op == GGML_OP_NORM ? FUSENORM_LAYER_NORM : FUSENORM_RMS_NORM,
+                         ggml_nrows(norm), norm->ne[0], ggml_get_op_params_f32(norm, 0)),
+      norm->src[0], norm, first + 1};
+  if (!std::isfinite(chain.args.eps) || chain.args.eps < 0) return std::nullopt;
+  const auto take = [&](ggml_op op, fusenorm_input& operand) {
+    const ggml_tensor* row = RowOperand(graph.op(chain.end), op, chain.result);
+    if (row == nullptr || !graph.IsReadOnlyBy(chain.result, 1)) return;
+    operand = RowsOf(row);
+    chain.result = graph.op(chain.end++);
+  };
+  take(GGML_OP_MUL, chain.args.weight);
+  take(GGML_OP_ADD, chain.args.bias);
+  return chain;
+}
+
+// Whether the chain is one that the step after it can take in.
+bool IsInnerRms(const GraphView& graph, const NormChain& chain) {
+  return chain.args.kind == FUSENORM_RMS_NORM && chain.args.bias.data == nullptr &&
+         graph.IsReadOnlyBy(chain.result, 1);
+}
+
+// add, norm chain. `inner`, unless null, is the RMSNorm that makes one of the addends.
+Match MatchAddNormAfter(const GraphView& graph, size_t first, const NormChain* inner) {
+  const size_t at = inner != nullptr ? inner->end : first;
+  const ggml_tensor* add = graph.op(at);
+  std::optional<NormChain> norm = NormAt(graph, at + 1);
+  if (!norm || !IsPlainAdd(add) || norm->x != add) return {};
+  fusenorm_args& args = norm->args;
+  const ggml_tensor *x = add->src[0], *residual = add->src[1];
+  if (inner != nullptr) {
+    if (residual == inner->result) std::swap(x, residual);
+    if (x != inner->result || inner->args.eps != args.eps || !IsFloatRows(inner->x)) return {};
+    x = inner->x;
+    args.x_norm = 1;
+    args.x_weight = inner->args.weight;
+    if (args.x_weight.data != nullptr &&
+        (Overlap(inner->result->src[1], add) || Overlap(inner->result->src[1], norm->result)))
+      return {};
+  }
+  // ggml may have given a result the memory of an input that it takes to be finished by then.
+  if (!IsSameOrApart(norm->result, x) || !IsSameOrApart(norm->result, residual)) return {};
+  args.x = RowsOf(x);
+  args.residual = RowsOf(residual);
+  if (!graph.IsReadOnlyBy(add, 1)) {
+    if (Overlap(add, norm->result) || !IsSameOrApart(add, x) || !IsSameOrApart(add, residual))
+      return {};
+    args.sum = {add->data, FUSENORM_F32, RowsOf(add).stride};
+  }
+  return {MakeNorm(args, norm->result), norm->end - first};
+}
+
+Match MatchAddNorm(const GraphView& graph, size_t first) {
+  return MatchAddNormAfter(graph, first, nullptr);
+}
+
+Match MatchNormAddNorm(const GraphView& graph, size_t first) {
+  const std::optional<NormChain> inner = NormAt(graph, first);
+  return inner && IsInnerRms(graph, *inner) ? MatchAddNormAfter(graph, first, &*inner) : Match{};
+}
+
+Match MatchNorm(const GraphView& graph, size_t first) {
+  std::optional<NormChain> norm = NormAt(graph, first);
+  if (!norm || !IsFloatRows(norm->x) || !IsSameOrApart(norm->result, norm->x)) return {};
+  norm->args.x = RowsOf(norm->x);
+  return {MakeNorm(norm->args, norm->result), norm->end - first};
+}
+
+// [RMSNorm [, multiply],] RoPE, over [head_dim, heads, tokens].
+Match MatchRope(const GraphView& graph, size_t first) {
+  const std::optional<NormChain> norm = NormAt(graph, first);
+  const size_t at = norm ? norm->end : first;
+  const ggml_tensor* rope = graph.op(at);
+  if (rope == nullptr || rope->op != GGML_OP_ROPE || !HasOnly(rope, 3, 11) ||
+      (norm && (rope->src[0] != norm->result || !IsInnerRms(graph, *norm))))
+    return {};
+  const ggml_tensor* x = norm ? norm->x : rope->src[0];
+  const int rotated = ggml_get_op_params_i32(rope, 1), mode = ggml_get_op_params_i32(rope, 2);
+  const auto is_leaf = [](const ggml_tensor* tensor) {
+    return tensor == nullptr || tensor->op == GGML_OP_NONE;
+  };
+  const size_t head_bytes = x->ne[0] * sizeof(float), row_bytes = x->ne[1] * head_bytes;
+  const size_t stride = x->ne[2] == 1 ? row_bytes : x->nb[2];
+  if ((mode != GGML_ROPE_TYPE_NORMAL && mode != GGML_ROPE_TYPE_NEOX) || rotated < 2 ||
+      rotated % 2 != 0 || rotated > x->ne[0] || x->type != GGML_TYPE_F32 ||
+      x->nb[0] != sizeof(float) || x->nb[1] != head_bytes || stride < row_bytes || x->ne[3] != 1 ||
+      !ggml_is_contiguous(rope) || !is_leaf(rope->src[1]) || !is_leaf(rope->src[2]) ||
+      (Overlap(rope, x) && (rope->data != x->data || stride != row_bytes))) {
     return {};
   }
-  fusenorm_args args =
-      fusenorm_args_init(norm->op == GGML_OP_NORM ? FUSENORM_LAYER_NORM : FUSENORM_RMS_NORM,
-                         ggml_nrows(norm), norm->ne[0], ggml_get_op_params_f32(norm, 0));
-  if (!std::isfinite(args.eps) || args.eps < 0) return {};
-  const ggml_tensor* result = norm;
-  const auto take = [&](ggml_op op, fusenorm_input& operand) {
-    const ggml_tensor* row = RowOperand(graph.op(next), op, result);
-    if (row == nullptr || !graph.IsReadOnlyBy(result, 1)) return;
-    operand = RowsOf(row);
-    result = graph.op(next++);
-  };
-  take(GGML_OP_MUL, args.weight);
-  take(GGML_OP_ADD, args.bias);
-
-  // ggml may have given the result the memory of an input that it takes to be finished by then.
-  const ggml_tensor* x = add != nullptr ? add->src[0] : norm->src[0];
-  if (!IsSameOrApart(result, x)) return {};
-  args.x = RowsOf(x);
-  if (add != nullptr) {
-    const ggml_tensor* residual = add->src[1];
-    if (!IsSameOrApart(result, residual)) return {};
-    args.residual = RowsOf(residual);
-    if (!graph.IsReadOnlyBy(add, 1)) {
-      if (Overlap(add, result) || !IsSameOrApart(add, x) || !IsSameOrApart(add, residual))
-        return {};
-      args.sum = {add->data, FUSENORM_F32, RowsOf(add).stride};
-    }
-  }
-  return {MakeNorm(args, result), next - first};
+  fusenorm_rope_args args =
+      fusenorm_rope_args_init(x->ne[2], x->ne[1], x->ne[0], norm ? norm->args.eps : 0);
+  args.pairs = rotated / 2;
+  args.interleaved = mode == GGML_ROPE_TYPE_NORMAL ? 1 : 0;
+  args.no_norm = norm ? 0 : 1;
+  args.x = {x->data, FUSENORM_F32, stride};
+  if (norm) args.weight = norm->args.weight;
+  return {MakeRope(args, rope), at + 1 - first};
 }
 
 // ---- Products ----
@@ -253,7 +326,8 @@ bool CanReadPacked(const ggml_tensor* node) {
 }
 
 Match MatchAt(const GraphView& graph, size_t first) {
-  for (const auto pattern : {MatchNorm, MatchGated, MatchProduct, MatchLookUp, MatchAttention}) {
+  for (const auto pattern : {MatchNormAddNorm, MatchAddNorm, MatchRope, MatchNorm, MatchGated,
+                             MatchProduct, MatchLookUp, MatchAttention}) {
     if (Match match = pattern(graph, first); match.step != nullptr) return match;
   }
   return {};

@@ -99,6 +99,8 @@ Plan::Plan(const GraphView& graph, std::deque<Scratch>& scratch) {
     Match match = MatchAt(graph, first);
     std::vector<ggml_tensor*> ops(&graph.ops()[first], &graph.ops()[first] + match.ops);
     if (match.step == nullptr) ops[0] = WithPlainSources(ops[0]);
+    if (match.step != nullptr && ops.back()->op == GGML_OP_ROPE)
+      match.step->angles = AnglesOf(ops.back());
     items_.push_back({std::move(match.step), std::move(ops)});
     first += match.ops;
   }
@@ -109,6 +111,15 @@ Plan::Plan(const GraphView& graph, std::deque<Scratch>& scratch) {
     scratch[0].Reserve(item.step->ScratchBytes());
     item.step->scratch = &scratch.front();
   }
+}
+
+// The first op to need them has them computed just before it.
+const float* Plan::AnglesOf(const ggml_tensor* rope) {
+  for (const Angles& angles : angles_) {
+    if (angles.AreThoseOf(rope)) return angles.data();
+  }
+  items_.push_back({nullptr, {angles_.emplace_back(rope).node()}});
+  return angles_.back().data();
 }
 
 // For weights that were packed for an earlier graph, and that this one gives to an op of ggml's.

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "runtime/hosts/llama/angles.h"
 #include "runtime/hosts/llama/graph_view.h"
 #include "runtime/hosts/llama/steps.h"
 #include "runtime/hosts/llama/weights.h"
@@ -35,10 +36,12 @@ class Plan {
 
  private:
   ggml_tensor* WithPlainSources(ggml_tensor* op);
+  const float* AnglesOf(const ggml_tensor* rope);
   void PassQuantized(const GraphView& graph, std::deque<Scratch>& scratch);
 
   std::vector<Item> items_;
   std::deque<ggml_tensor> copies_;
+  std::deque<Angles> angles_;
 };
 
 }  // namespace fusenorm::llama

@@ -5,6 +5,7 @@
 
 #include "fusenorm/attention.hpp"
 #include "fusenorm/product.hpp"
+#include "fusenorm/rope.hpp"
 
 namespace fusenorm::llama {
 namespace {
@@ -68,6 +69,24 @@ class Norm final : public Step {
 
  private:
   fusenorm_args args_;
+};
+
+class Rope final : public Step {
+ public:
+  Rope(const fusenorm_rope_args& args, const ggml_tensor* result) : Step(result), args_(args) {}
+
+  size_t Shards(size_t threads) const override { return ShardsOfRows(threads, result); }
+
+  void Run(size_t /*stage*/, size_t shard, size_t shards) const override {
+    fusenorm_rope_args args = args_;
+    args.cos = Input(angles, 2 * args.pairs * sizeof(float));
+    args.sin = Input(angles + args.pairs, args.cos.stride);
+    args.y = Target(args.heads * args.head_dim);
+    RunShard(args, shard, shards);
+  }
+
+ private:
+  fusenorm_rope_args args_;
 };
 
 class Quantize final : public Step {
@@ -176,6 +195,10 @@ fusenorm_output Step::Target(size_t cols, size_t first) const {
 
 std::unique_ptr<Step> MakeNorm(const fusenorm_args& args, const ggml_tensor* result) {
   return std::make_unique<Norm>(args, result);
+}
+
+std::unique_ptr<Step> MakeRope(const fusenorm_rope_args& args, const ggml_tensor* rope) {
+  return std::make_unique<Rope>(args, rope);
 }
 
 std::unique_ptr<Step> MakeQuantize(const ggml_tensor* rows) {

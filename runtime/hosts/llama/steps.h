@@ -11,6 +11,7 @@
 
 #include "fusenorm/attention.h"
 #include "fusenorm/product.h"
+#include "fusenorm/rope.h"
 
 namespace fusenorm::llama {
 
@@ -53,6 +54,7 @@ class Step {
   const Scratch* quantized_result = nullptr;  // Dense. Null if no product reads it from here.
   bool writes_floats = true;
   const Scratch* scratch = nullptr;
+  const float* angles = nullptr;  // Of a RoPE: for each token, its cosines and then its sines.
 
  protected:
   // Where the result goes, as dense rows of `cols`, from row `first` on. Q8_0 if it is not floats.
@@ -61,6 +63,9 @@ class Step {
 
 // `args` lacks y. It may have x and a residual to add.
 std::unique_ptr<Step> MakeNorm(const fusenorm_args& args, const ggml_tensor* result);
+
+// `args` lacks cos, sin and y.
+std::unique_ptr<Step> MakeRope(const fusenorm_rope_args& args, const ggml_tensor* rope);
 
 // Rows of float32 to the quantized result.
 std::unique_ptr<Step> MakeQuantize(const ggml_tensor* rows);

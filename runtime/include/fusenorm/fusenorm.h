@@ -124,8 +124,8 @@ typedef struct fusenorm_output {
 /* ---- LayerNorm and RMSNorm ---- */
 
 typedef FUSENORM_ENUM(fusenorm_kind){
-    FUSENORM_LAYER_NORM = 0,
-    FUSENORM_RMS_NORM = 1,
+    FUSENORM_LAYER_NORM = 0, FUSENORM_RMS_NORM = 1,
+    FUSENORM_L2_NORM = 2, /* RMSNorm with sum(s^2) in place of mean(s^2). */
 } fusenorm_kind;
 
 typedef FUSENORM_ENUM(fusenorm_gate_position){
@@ -188,6 +188,16 @@ typedef struct fusenorm_args {
 
   /* [rows, groups], or null. Statistics to normalize with, in place of those of these columns. */
   const fusenorm_moments* moments;
+
+  /* Nonzero first replaces x by its own RMSNorm, with eps and x_weight + weight_offset, rounded to
+   * x's type, as Gemma does before its add. Not with groups, x_bias or x_scale. */
+  int x_norm;
+  fusenorm_input x_weight; /* [cols]; absent means 1. */
+
+  /* adaLN: for each sample, y * (1 + scale) + shift, before any gate. Not with groups. */
+  fusenorm_input scale; /* [rows / sample_rows, cols]; absent means 0. */
+  fusenorm_input shift; /* Likewise. */
+  size_t sample_rows;   /* Consecutive rows in a sample. Divides rows; 0 means all. */
 } fusenorm_args;
 
 FUSENORM_INIT fusenorm_args fusenorm_args_init(fusenorm_kind kind, size_t rows, size_t cols,

@@ -10,6 +10,9 @@
 
 FUSENORM_BEGIN_TARGET
 
+// What happens to x before the residual is added to it.
+enum class Addend { kPlain, kShifted, kNormalized };
+
 // One stat block of a row that is still to be summed. Without an add, only `x` is used.
 template <class T>
 struct Unread {
@@ -17,9 +20,10 @@ struct Unread {
   const T* residual;
   T* kept;      // Receives s, to be read again when the row is written.
   T* streamed;  // Null, or receives s too, past the cache.
-  // For kShifted loops alone.
-  const T* x_bias;  // Or null.
+  // For kShifted, x_bias or null, and x_scale. For kNormalized, x_weight and the row's factor.
+  const T* x_row;
   float x_scale;
+  float weight_offset;
 };
 
 // One stat block of a row whose statistics are known.
@@ -30,11 +34,12 @@ struct Unwritten {
   Scale scale;
 };
 
-// A stat block's weight and bias. W is the row's own type T, Prepared<T> or AfterRounding<T>.
+// A stat block's weight and bias. W is the row's own type T, Prepared<T>, Biased<T> or
+// AfterRounding<T>.
 template <class W>
 struct Parameters {
   const W* weight;
-  const W* bias;  // LayerNorm only.
+  const W* bias;  // Only for LayerNorm, or if W is Biased.
 };
 
 // Float32 in the order of Codec<Bf16>'s lanes: whole chunks first and then, for a ragged row, its
@@ -45,31 +50,43 @@ struct EvenOddFloat {
 template <class T>
 using Prepared = std::conditional_t<Codec<T>::kEvenOdd, EvenOddFloat, float>;
 
+// Prepared<T>, for an RMSNorm that has a bias.
+template <class T>
+struct Biased {
+  float value;
+};
+
 // A weight of type T that applies to z only once z is rounded to T: round_normalized.
 template <class T>
 struct AfterRounding {
   T value;
 };
 
-template <class T, bool kShifted>
+template <class T, Addend kAddend>
 struct RoundedSum {
   Unread<T> stat_block;
   HWY_INLINE Pair Exact(size_t i) const {
     Pair x = Codec<T>::Load(stat_block.x + i);
     const Pair residual = Codec<T>::Load(stat_block.residual + i);
-    if constexpr (!kShifted) return Plus(x, residual);
-    if (stat_block.x_bias != nullptr) x = Plus(x, Codec<T>::Load(stat_block.x_bias + i));
+    if constexpr (kAddend == Addend::kPlain) return Plus(x, residual);
     const Floats scale = hn::Set(df, stat_block.x_scale);
+    if constexpr (kAddend == Addend::kNormalized) {
+      const Floats offset = hn::Set(df, stat_block.weight_offset);
+      const Pair w = Plus(Codec<T>::Load(stat_block.x_row + i), {offset, offset});
+      x = {hn::Mul(hn::Mul(x.a, scale), w.a), hn::Mul(hn::Mul(x.b, scale), w.b)};
+      return Plus(Codec<T>::Round(x), residual);
+    }
+    if (stat_block.x_row != nullptr) x = Plus(x, Codec<T>::Load(stat_block.x_row + i));
     return {Fma(scale, x.a, residual.a), Fma(scale, x.b, residual.b)};
   }
   HWY_INLINE Pair operator()(size_t i) const { return Codec<T>::Round(Exact(i)); }
 };
 
-template <class T, bool kStream, bool kShifted>
+template <class T, bool kStream, Addend kAddend>
 struct StoredSum {
   Unread<T> stat_block;
   HWY_INLINE Pair operator()(size_t i) const {
-    const Pair sum = RoundedSum<T, kShifted>{stat_block}.Exact(i);
+    const Pair sum = RoundedSum<T, kAddend>{stat_block}.Exact(i);
     const Pair s = Codec<T>::template Store<false>(sum, stat_block.kept + i);
     if (kStream && stat_block.streamed != nullptr) {
       Codec<T>::template Store<true>(sum, stat_block.streamed + i);
@@ -112,7 +129,7 @@ class StatBlockWriter {
     asm("" : "=m"(last));  // GCC cannot see that it is read only after it is written.
     const size_t ragged = count % kChunk;
     if (HWY_UNLIKELY(ragged != 0)) {
-      Write<false>(count - kChunk, count - (std::is_same_v<W, EvenOddFloat> ? ragged : kChunk),
+      Write<false>(count - kChunk, count - (kReordered ? ragged : kChunk),
                    [&](size_t r) FUSENORM_LAMBDA { return last[r]; });
     }
     loop();
@@ -123,6 +140,9 @@ class StatBlockWriter {
   }
 
  private:
+  static constexpr bool kBiased = kCentred || std::is_same_v<W, Biased<T>>;
+  static constexpr bool kReordered = Codec<T>::kEvenOdd && sizeof(W) == sizeof(float);
+
   struct Row {
     const T* s;
     T* y;
@@ -141,7 +161,7 @@ class StatBlockWriter {
     Pair z = {Normalized<kCentred, kSubtract>(s.a, row.mean, row.factor, row.shift),
               Normalized<kCentred, kSubtract>(s.b, row.mean, row.factor, row.shift)};
     if constexpr (std::is_same_v<W, AfterRounding<T>>) z = Codec<T>::Round(z);
-    if constexpr (kCentred) return {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
+    if constexpr (kBiased) return {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
     return {hn::Mul(z.a, weight.a), hn::Mul(z.b, weight.b)};
   }
 
@@ -150,7 +170,7 @@ class StatBlockWriter {
     FUSENORM_UNROLL
     for (size_t k = 0; k < kChunk; k += kPairLanes) {
       const Pair w = LoadParameter(parameters_.weight + column + k);
-      const Pair b = kCentred ? LoadParameter(parameters_.bias + column + k) : w;
+      const Pair b = kBiased ? LoadParameter(parameters_.bias + column + k) : w;
       FUSENORM_UNROLL
       for (size_t r = 0; r < kRows; ++r) {
         const Pair y = Finish(rows_[r], Codec<T>::Load(rows_[r].s + i + k), w, b);
@@ -197,7 +217,7 @@ HWY_INLINE void WriteStatBlocks(const Unwritten<T>* rows, Parameters<W> paramete
 // Sums a stat block, adding and storing it first if kAdd. alongside(i) is called for each whole
 // chunk, before its sum is stored.
 template <bool kCentred, bool kSubtract, bool kAdd, bool kStream, size_t kRuns = 1,
-          bool kShifted = false, class T, class Alongside>
+          Addend kAddend = Addend::kPlain, class T, class Alongside>
 HWY_INLINE Sums ReadStatBlock(const Unread<T>& stat_block, float pivot, size_t count,
                               const Alongside& alongside) {
   const auto before = [&](size_t i) FUSENORM_LAMBDA {
@@ -211,15 +231,17 @@ HWY_INLINE Sums ReadStatBlock(const Unread<T>& stat_block, float pivot, size_t c
   if constexpr (kAdd) {
     T last[kChunk];
     if (HWY_UNLIKELY(count % kChunk != 0)) {
-      const T* x_bias =
-          kShifted && stat_block.x_bias != nullptr ? stat_block.x_bias + end : nullptr;
-      const StoredSum<T, false, kShifted> ragged{{stat_block.x + end, stat_block.residual + end,
-                                                  last, nullptr, x_bias, stat_block.x_scale}};
+      const T* x_row = kAddend != Addend::kPlain && stat_block.x_row != nullptr
+                           ? stat_block.x_row + end
+                           : nullptr;
+      const StoredSum<T, false, kAddend> ragged{{stat_block.x + end, stat_block.residual + end,
+                                                 last, nullptr, x_row, stat_block.x_scale,
+                                                 stat_block.weight_offset}};
       FUSENORM_UNROLL
       for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
     }
     const Sums sums = SumStatBlock<T, kCentred, kSubtract>(
-        StoredSum<T, kStream, kShifted>{stat_block}, last, count, pivot, before, after);
+        StoredSum<T, kStream, kAddend>{stat_block}, last, count, pivot, before, after);
     if (HWY_UNLIKELY(count % kChunk != 0)) {
       StoreLast(last, stat_block.kept, count);
       if (kStream && stat_block.streamed != nullptr) StoreLast(last, stat_block.streamed, count);

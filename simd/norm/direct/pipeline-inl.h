@@ -21,7 +21,7 @@ struct Plan {
   size_t group_rows;   // In a row group.
   bool overlap;  // Whether to write each row group in the loop that reads the next, if it can.
   bool ring;     // Whether `kept` is scratch for one row group, which the next overwrites.
-  Spaced<const T> x, residual, x_bias;
+  Spaced<const T> x, residual, x_row;
   Spaced<T> kept, streamed, y;  // See Unread.
   Spaced<const W> weight, bias;
 };
@@ -40,6 +40,7 @@ HWY_NOINLINE void WriteExtremeRow(NormCall call, size_t index, const T* s, T* y)
   call.x.data = s;
   call.x_scale = 1;
   call.x_bias = {};
+  call.x_norm = 0;
   call.y.data = y;
   call.residual.data = call.sum.data = call.mean = call.inv_std = nullptr;
   GeneralRows(call, 0, 1);
@@ -49,7 +50,7 @@ HWY_NOINLINE void WriteExtremeRow(NormCall call, size_t index, const T* s, T* y)
 // has its inner loops in line, with nothing between them in memory. Returns false, having written
 // nothing, if the row needs more than the usual steps.
 template <class T, bool kCentred>
-HWY_NOINLINE bool RunLoneRow(const NormCall& call, size_t row) {
+HWY_NOINLINE bool RunLoneRow(const NormCall& call, size_t row, Parameters<T> parameters) {
   const T* x = RowOf<T>(call.x, row);
   const size_t width = call.width;
   const double inverse_width = 1 / static_cast<double>(static_cast<int64_t>(width));
@@ -58,13 +59,11 @@ HWY_NOINLINE bool RunLoneRow(const NormCall& call, size_t row) {
       PlainSource<T>{x}, x + width - kChunk, width, 0, NothingAlongside(), NothingAlongside());
   if (!Trustworthy(sums, inverse_width, call.eps)) return false;
   const Moments moments = FinishStatBlock<kCentred>(x, width, inverse_width, 0, sums, call.eps);
-  const double factor = InverseStd(moments.m2 * inverse_width, call.eps);
+  const double factor = InverseStd(moments.m2 * call.PerValue(inverse_width), call.eps);
   const Unwritten<T> unwritten = {
       x, RowOf<T>(call.y, row),
       kCentred ? RowScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0}};
   if (unwritten.scale.mean != 0) return false;
-  const Parameters<T> parameters = {static_cast<const T*>(call.weight.data),
-                                    static_cast<const T*>(call.bias.data)};
   WriteStatBlocks<kCentred, false, false, 1>(&unwritten, parameters, InputAhead<T>(), width);
   return true;
 }
@@ -91,7 +90,18 @@ class Pipeline {
       const size_t rows = std::min(plan_.group_rows, plan_.rows - first);
       const Sources<T> sources = SourcesFrom(first);
       if constexpr (kStream) ahead_ = AheadOf(sources);
+      if constexpr (kAdd && !kCentred) {
+        if (call_.x_norm != 0 && !FindFactorsOfX(sources, rows)) {
+          GeneralRows(call_, plan_.first_index + first, plan_.first_index + first + rows);
+          continue;
+        }
+      }
       ForEachStatBlock(0, rows, [&](const StatBlockOfRows& stat_block) FUSENORM_LAMBDA {
+        if constexpr (kAdd && !kCentred) {
+          if (call_.x_norm != 0)
+            return Read<T, false, true, kStream, Addend::kNormalized>(sources, ahead_, stat_block,
+                                                                      row_stats_);
+        }
         if constexpr (kAdd) {
           if (ShiftsOrScalesX(call_))
             return ReadShifted<T, kCentred, kStream>(sources, ahead_, stat_block, row_stats_);
@@ -127,13 +137,33 @@ class Pipeline {
   }
 
   HWY_INLINE Sources<T> SourcesFrom(size_t first) const {
-    if constexpr (!kAdd) return {plan_.x.From(first), {}, {}, {}, {}, 1};
+    if constexpr (!kAdd) return {plan_.x.From(first), {}, {}, {}, {}, nullptr, 0};
     return {plan_.x.From(first),
             plan_.residual.From(first),
             plan_.kept.From(plan_.ring ? 0 : first),
             plan_.streamed.From(first),
-            plan_.x_bias.From(first),
-            call_.x_scale};
+            plan_.x_row.From(first),
+            call_.x_norm != 0 ? x_factors_ : &call_.x_scale,
+            call_.weight_offset == 0 ? -0.0f : call_.weight_offset};  // Adding -0 changes no bit.
+  }
+
+  // For x_norm. Returns false if one of them does not fit a float.
+  HWY_NOINLINE bool FindFactorsOfX(const Sources<T>& sources, size_t rows) {
+    size_t row = 0;
+    ForEachStatBlock(0, rows, [&](const StatBlockOfRows& stat_block) FUSENORM_LAMBDA {
+      Read<T, false, false, false>(sources, ahead_, stat_block, row_stats_);
+    });
+    if (width_ <= kLongestStatBlock) {
+      row = row_stats_.FinishRows<false>(rows, 0, inverse_width_, inverse_width_, call_.eps);
+    }
+    for (size_t i = 0; i < row; ++i) x_factors_[i] = row_stats_.factor(i);
+    for (; row < rows; ++row) {
+      const double factor =
+          InverseStd(MomentsOfRow(sources.x[row], row).m2 * inverse_width_, call_.eps);
+      if (!FitsFloat(factor)) return false;
+      x_factors_[row] = static_cast<float>(factor);
+    }
+    return true;
   }
 
   HWY_INLINE Sinks<T, W> SinksFrom(size_t first, const Sources<T>& sources) const {
@@ -163,7 +193,7 @@ class Pipeline {
   // Two rows at a time where they have the same parameters.
   HWY_INLINE void WriteRows(const Sinks<T, W>& sinks, size_t begin, size_t end) const {
     if constexpr (!kStream) {
-      const size_t paired = sinks.weight.step == 0 ? (end - begin) / 2 * 2 : 0;
+      const size_t paired = (sinks.weight.step | sinks.bias.step) == 0 ? (end - begin) / 2 * 2 : 0;
       if (paired != 0) WriteEach<2>(sinks, begin, begin + paired);
       begin += paired;
     }
@@ -202,12 +232,12 @@ class Pipeline {
     size_t row = 0;
     if (!report && width_ <= kLongestStatBlock) {
       row = row_stats_.FinishRows<kCentred>(rows, static_cast<double>(width_), inverse_width_,
-                                            call_.eps);
+                                            call_.PerValue(inverse_width_), call_.eps);
     }
     size_t written = 0;
     for (; row < rows; ++row) {
       const Moments moments = MomentsOfRow(sinks.s[row], row);
-      const double factor = InverseStd(moments.m2 * inverse_width_, call_.eps);
+      const double factor = InverseStd(moments.m2 * call_.PerValue(inverse_width_), call_.eps);
       row_stats_.SetScale(
           row, kCentred ? RowScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0});
       const size_t index = plan_.first_index + first + row;
@@ -227,6 +257,7 @@ class Pipeline {
   const double inverse_width_;
   RowsAhead<T> ahead_;  // Set only when streaming.
   RowStats row_stats_;
+  float x_factors_[kMaxStatBlocks];
 };
 
 FUSENORM_END_TARGET

@@ -25,6 +25,7 @@ FUSENORM_END_TARGET
 
 #include <algorithm>
 
+#include "simd/norm/affine-inl.h"
 #include "simd/norm/direct/pipeline-inl.h"
 #include "simd/vec/chunk-inl.h"
 
@@ -47,21 +48,23 @@ class Scratch {
   size_t used_ = 0;
 };
 
-// Widens weight or bias once for many rows, as Parameters describes. An absent one is `absent`.
+// Widens the weight or the bias once for many rows, as Parameters describes.
 template <class T>
-HWY_NOINLINE Spaced<const Prepared<T>> Prepare(const NormCall& call,
-                                               const fusenorm_input& parameter, float absent,
-                                               float offset, Scratch& scratch) {
+HWY_NOINLINE Spaced<const Prepared<T>> Prepare(const NormCall& call, bool of_bias,
+                                               Scratch& scratch) {
   const size_t width = call.width;
   const size_t step = hwy::RoundUpTo(width, kChunk);
   const size_t groups = call.weight_cols == width ? 1 : call.groups;
   auto* prepared = scratch.Take<Prepared<T>>(groups * step);
   if (prepared == nullptr) return {};
-  const InputElements source(parameter);
+  const Affine affine(call);
+  const auto as_is = [](const InputElements& operand) FUSENORM_LAMBDA { return operand; };
   for (size_t group = 0; group < groups; ++group) {
     for (size_t i = 0; i < step; i += kChunk) {
       const size_t column = std::min(i, width - kChunk);
-      const Chunk chunk = LoadParameter(source, group * width + column, kChunk, absent, offset);
+      const size_t at = group * width + column;
+      const Chunk chunk =
+          of_bias ? affine.Bias(as_is, at, kChunk) : affine.Weight(as_is, at, kChunk);
       auto* to =
           reinterpret_cast<float*>(prepared + group * step) + (Codec<T>::kEvenOdd ? i : column);
       FUSENORM_UNROLL
@@ -89,7 +92,7 @@ HWY_NOINLINE void RunPipeline(const NormCall& call, const Plan<T, W>& plan) {
 template <class T, class W, bool kStream>
 HWY_INLINE auto ChoosePipeline(const NormCall& call) {
   const bool add = call.residual.data != nullptr;
-  if constexpr (!std::is_same_v<W, AfterRounding<T>>) {
+  if constexpr (!std::is_same_v<W, AfterRounding<T>> && !std::is_same_v<W, Biased<T>>) {
     if (call.kind == FUSENORM_LAYER_NORM) {
       return add ? RunPipeline<T, W, true, true, kStream> : RunPipeline<T, W, true, false, kStream>;
     }
@@ -124,7 +127,7 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
                         .row_bytes = row_bytes,
                         .most = kMaxStatBlocks / hwy::DivCeil(width, kStatBlock),
                         .add = add,
-                        .light = sizeof(T) == 4 && call.kind == FUSENORM_RMS_NORM && !add,
+                        .light = sizeof(T) == 4 && call.kind != FUSENORM_LAYER_NORM && !add,
                         .stream = stream};
   const RowSchedule schedule = rows == 1 ? RowSchedule{1, false} : ScheduleRows(*call.caches, work);
   const size_t group_rows = schedule.group_rows;
@@ -140,7 +143,7 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
   // Two streams in one loop are four times slower unless each fills whole cache lines.
   const bool two_streams = ring != nullptr && call.sum.data != nullptr;
   const bool overlap =
-      schedule.overlap && !ShiftsOrScalesX(call) &&
+      schedule.overlap && !ShiftsOrScalesX(call) && call.x_norm == 0 &&
       (!two_streams || (Alignment<T>(call, call.y) | Alignment<T>(call, call.sum)) % 64 == 0);
   auto* run = ChoosePipeline<T, W, false>(call);
   if constexpr (kCanStream) {
@@ -153,23 +156,39 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
       if (operand.data == nullptr) return Rows{};
       return Rows{RowOf<T>(operand, row), by_group ? width : operand.stride / sizeof(T)};
     };
-    run(call, {.rows = rows,
-               .first_index = row * call.groups,
-               .group_rows = group_rows,
-               .overlap = overlap,
-               .ring = ring != nullptr,
-               .x = spaced(call.x),
-               .residual = spaced(call.residual),
-               .x_bias = {static_cast<const T*>(call.x_bias.data),
-                          by_group && call.x_bias.data != nullptr ? width : 0},
-               .kept = ring != nullptr ? Spaced<T>{ring, width} : spaced(home),
-               .streamed = ring != nullptr ? spaced(call.sum) : Spaced<T>{},
-               .y = spaced(call.y),
-               .weight = weight,
-               .bias = bias});
+    run(call,
+        {.rows = rows,
+         .first_index = row * call.groups,
+         .group_rows = group_rows,
+         .overlap = overlap,
+         .ring = ring != nullptr,
+         .x = spaced(call.x),
+         .residual = spaced(call.residual),
+         .x_row = {static_cast<const T*>(call.x_norm != 0 ? call.x_weight.data : call.x_bias.data),
+                   by_group && call.x_bias.data != nullptr ? width : 0},
+         .kept = ring != nullptr ? Spaced<T>{ring, width} : spaced(home),
+         .streamed = ring != nullptr ? spaced(call.sum) : Spaced<T>{},
+         .y = spaced(call.y),
+         .weight = weight,
+         .bias = bias});
   }
   if (stream) hwy::FlushStream();
 }
+
+// The same parameters, as a type that tells the loops how to apply them.
+template <class W, class From>
+HWY_INLINE Spaced<const W> As(Spaced<const From> parameters) {
+  static_assert(sizeof(W) == sizeof(From));
+  return {reinterpret_cast<const W*>(parameters.data), parameters.step};
+}
+
+// Stands in for an absent weight.
+template <class T>
+alignas(64) inline constexpr auto kOnes = [] {
+  std::array<T, kLongestStatBlock> ones{};
+  ones.fill(kKeepLast<T>.back());
+  return ones;
+}();
 
 template <class T>
 HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
@@ -179,39 +198,50 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   const auto is_own_type = [&](const fusenorm_input& parameter) FUSENORM_LAMBDA {
     return parameter.data != nullptr && parameter.type == call.x.type;
   };
-  const bool usable_as_given =
-      is_own_type(call.weight) && call.weight_offset == 0 && (!centred || is_own_type(call.bias));
+  const bool weightless = call.weight.data == nullptr && width <= kLongestStatBlock;
+  const bool usable_as_given = (is_own_type(call.weight) || weightless) &&
+                               call.weight_offset == 0 && !call.modulated() &&
+                               (centred ? is_own_type(call.bias) : call.bias.data == nullptr);
   const size_t step = call.weight_cols == width ? 0 : width;
+  const Spaced<const T> given =
+      weightless ? Spaced<const T>{kOnes<T>.data(), 0}
+                 : Spaced<const T>{static_cast<const T*>(call.weight.data), step};
 
   Scratch scratch;
   if constexpr (sizeof(T) == 2) {
     if (call.round_normalized) {
       if (centred || !usable_as_given) return false;
-      const Spaced<const AfterRounding<T>> weight = {
-          static_cast<const AfterRounding<T>*>(call.weight.data), step};
-      PlanRows<T>(call, begin, end, weight, weight, scratch);
+      PlanRows<T>(call, begin, end, As<AfterRounding<T>>(given), As<AfterRounding<T>>(given),
+                  scratch);
       return true;
     }
   }
   if (usable_as_given) {
+    const Spaced<const T> bias =
+        centred ? Spaced<const T>{static_cast<const T*>(call.bias.data), step} : given;
     const bool lone = call.rows == 1 && call.groups == 1 && width <= kLongestStatBlock &&
                       call.residual.data == nullptr && call.mean == nullptr &&
                       call.inv_std == nullptr &&
                       !(sizeof(T) == 4 && FetchWeightsOfOneRow(*call.caches, width * sizeof(T)));
-    if (lone && (centred ? RunLoneRow<T, true> : RunLoneRow<T, false>)(call, begin)) return true;
-    const auto* weight = static_cast<const T*>(call.weight.data);
-    const auto* bias = centred ? static_cast<const T*>(call.bias.data) : weight;
-    PlanRows<T, T>(call, begin, end, {weight, step}, {bias, step}, scratch);
+    if (lone && (centred ? RunLoneRow<T, true> : RunLoneRow<T, false>)(call, begin,
+                                                                       {given.data, bias.data}))
+      return true;
+    PlanRows<T, T>(call, begin, end, given, bias, scratch);
     return true;
   }
 
   constexpr size_t kUsesWorthPreparing = 4;
   const size_t uses = (end - begin) * (call.weight_cols == width ? call.groups : 1);
   if (uses < kUsesWorthPreparing) return false;
-  const auto weight = Prepare<T>(call, call.weight, 1.0f, call.weight_offset, scratch);
-  const auto bias = centred ? Prepare<T>(call, call.bias, -0.0f, 0.0f, scratch) : weight;
+  const auto weight = Prepare<T>(call, /*of_bias=*/false, scratch);
+  const auto bias =
+      centred || call.has_bias() ? Prepare<T>(call, /*of_bias=*/true, scratch) : weight;
   if (weight.data == nullptr || bias.data == nullptr) return false;
-  PlanRows<T, Prepared<T>>(call, begin, end, weight, bias, scratch);
+  if (!centred && call.has_bias()) {
+    PlanRows<T>(call, begin, end, As<Biased<T>>(weight), As<Biased<T>>(bias), scratch);
+  } else {
+    PlanRows<T, Prepared<T>>(call, begin, end, weight, bias, scratch);
+  }
   return true;
 }
 

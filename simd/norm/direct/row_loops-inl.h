@@ -31,18 +31,20 @@ template <class T>
 struct Sources {
   Spaced<const T> x, residual;
   Spaced<T> kept, streamed;
-  Spaced<const T> x_bias;
-  float x_scale;
+  Spaced<const T> x_row;
+  const float* x_scales;  // One for all rows if they are kShifted, and one each if kNormalized.
+  float weight_offset;
 
-  template <bool kAdd, bool kStream, bool kShifted = false>
+  template <bool kAdd, bool kStream, Addend kAddend = Addend::kPlain>
   HWY_INLINE Unread<T> At(size_t row, size_t column) const {
-    if constexpr (!kAdd) return {x[row] + column, nullptr, nullptr, nullptr, nullptr, 1};
+    if constexpr (!kAdd) return {x[row] + column, nullptr, nullptr, nullptr, nullptr, 1, 0};
     return {x[row] + column,
             residual[row] + column,
             kept[row] + column,
             kStream && streamed.data != nullptr ? streamed[row] + column : nullptr,
-            kShifted && x_bias.data != nullptr ? x_bias[row] + column : nullptr,
-            x_scale};
+            kAddend != Addend::kPlain && x_row.data != nullptr ? x_row[row] + column : nullptr,
+            kAddend == Addend::kPlain ? 1 : x_scales[kAddend == Addend::kShifted ? 0 : row],
+            weight_offset};
   }
 };
 
@@ -78,13 +80,13 @@ struct Sinks {
   }
 };
 
-template <class T, bool kAdd, bool kShifted = false>
+template <class T, bool kAdd, Addend kAddend = Addend::kPlain>
 HWY_INLINE void FindPivots(const Sources<T>& sources, const StatBlockOfRows& stat_block,
                            RowStats& row_stats) {
   for (size_t row = stat_block.begin; row < stat_block.end; ++row) {
-    const Unread<T> unread = sources.template At<kAdd, false, kShifted>(row, stat_block.column);
+    const Unread<T> unread = sources.template At<kAdd, false, kAddend>(row, stat_block.column);
     row_stats.pivot(stat_block.index + row) =
-        kAdd ? PivotOf<T>(RoundedSum<T, kShifted>{unread}) : PivotOf<T>(PlainSource<T>{unread.x});
+        kAdd ? PivotOf<T>(RoundedSum<T, kAddend>{unread}) : PivotOf<T>(PlainSource<T>{unread.x});
   }
 }
 
@@ -97,7 +99,7 @@ HWY_INLINE void SubtractingUnless(bool zero, const Run& run) {
   run.template operator()<kCentred>();
 }
 
-template <class T, bool kCentred, bool kAdd, bool kStream, bool kShifted = false>
+template <class T, bool kCentred, bool kAdd, bool kStream, Addend kAddend = Addend::kPlain>
 HWY_NOINLINE void Read(const Sources<T>& from, const RowsAhead<T>& ahead,
                        const StatBlockOfRows& rows, RowStats& row_stats) {
   const Sources<T> sources = from;
@@ -108,13 +110,14 @@ HWY_NOINLINE void Read(const Sources<T>& from, const RowsAhead<T>& ahead,
     const auto fetch = [&](size_t i) FUSENORM_LAMBDA {
       if constexpr (kStream) input_ahead.Fetch(i / 2, kChunk / 2);
     };
-    const Unread<T> unread = sources.template At<kAdd, kStream, kShifted>(row, stat_block.column);
-    SubtractingUnless<kCentred, !kShifted>(pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
-      row_stats.SetSums(
-          stat_block.index + row,
-          ReadStatBlock<kCentred, kSubtract, kAdd, kStream, kRunsAtOnce<T, kStream>, kShifted>(
-              unread, pivot, stat_block.count, fetch));
-    });
+    const Unread<T> unread = sources.template At<kAdd, kStream, kAddend>(row, stat_block.column);
+    SubtractingUnless<kCentred, kAddend == Addend::kPlain>(
+        pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+          row_stats.SetSums(
+              stat_block.index + row,
+              ReadStatBlock<kCentred, kSubtract, kAdd, kStream, kRunsAtOnce<T, kStream>, kAddend>(
+                  unread, pivot, stat_block.count, fetch));
+        });
   }
 }
 
@@ -122,8 +125,8 @@ HWY_NOINLINE void Read(const Sources<T>& from, const RowsAhead<T>& ahead,
 template <class T, bool kCentred, bool kStream>
 HWY_NOINLINE void ReadShifted(const Sources<T>& sources, const RowsAhead<T>& ahead,
                               const StatBlockOfRows& rows, RowStats& row_stats) {
-  if constexpr (kCentred) FindPivots<T, true, true>(sources, rows, row_stats);
-  Read<T, kCentred, true, kStream, true>(sources, ahead, rows, row_stats);
+  if constexpr (kCentred) FindPivots<T, true, Addend::kShifted>(sources, rows, row_stats);
+  Read<T, kCentred, true, kStream, Addend::kShifted>(sources, ahead, rows, row_stats);
 }
 
 template <class T, class W, bool kCentred, bool kStream, size_t kRows>

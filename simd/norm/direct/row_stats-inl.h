@@ -22,6 +22,7 @@ class RowStats {
     d2_[stat_block] = sums.d2;
   }
 
+  HWY_INLINE float factor(size_t row) const { return factor_[row]; }
   HWY_INLINE Scale scale(size_t row) const { return {mean_[row], factor_[row], shift_[row]}; }
   HWY_INLINE void SetScale(size_t row, const Scale& scale) {
     mean_[row] = scale.mean;
@@ -31,9 +32,11 @@ class RowStats {
 
   // For rows of one stat block: welford.h's way from sums to Scale, operation for operation.
   // Returns how many rows it finished, stopping at a vector that is not full or not all
-  // Trustworthy. The factor of a trustworthy stat block always FitsFloat.
+  // Trustworthy. The factor of a trustworthy stat block always FitsFloat. `per_value` is
+  // NormCall's.
   template <bool kCentred>
-  HWY_INLINE size_t FinishRows(size_t rows, double width, double inverse_width, float eps) {
+  HWY_INLINE size_t FinishRows(size_t rows, double width, double inverse_width, double per_value,
+                               float eps) {
     const hn::CappedTag<double, 4> d;
     const hn::Rebind<float, decltype(d)> narrow;
     const auto inverse = hn::Set(d, inverse_width);
@@ -49,7 +52,7 @@ class RowStats {
       if constexpr (kCentred) sound = hn::And(sound, hn::Le(cancelled * hn::Set(d, 4.0), squares));
       if (!hn::AllTrue(d, sound)) break;
       const auto m2 = kCentred ? squares - cancelled : squares;
-      const auto factor = hn::Set(d, 1.0) / hn::Sqrt(m2 * inverse + epsilon);
+      const auto factor = hn::Set(d, 1.0) / hn::Sqrt(m2 * hn::Set(d, per_value) + epsilon);
       hn::StoreU(hn::DemoteTo(narrow, factor), narrow, factor_ + i);
       if constexpr (kCentred) {
         const auto pivot = hn::PromoteTo(d, hn::LoadU(narrow, pivot_ + i));

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "simd/norm/affine-inl.h"
 #include "simd/norm/rows.h"
 #include "simd/stats/stat_block-inl.h"
 #include "simd/vec/chunk-inl.h"
@@ -53,30 +54,33 @@ HWY_INLINE bool YServesAsBuffer(const NormCall& call) {
 // Whether the values to normalize are x itself, in float32.
 HWY_INLINE bool NeedsNoBuffer(const NormCall& call) {
   return call.x.type == FUSENORM_F32 && call.x_scale == 1 && call.x_bias.data == nullptr &&
-         call.residual.data == nullptr && call.sum.data == nullptr &&
+         call.x_norm == 0 && call.residual.data == nullptr && call.sum.data == nullptr &&
          !GateAt(call, FUSENORM_GATE_BEFORE, 0).present();
 }
 
-// Calls loop(typed), where typed(operand) gives the operand to use. If those present are all
-// float32 or all bf16, that is a copy of the loop in which the branches on their types have folded
-// away.
-template <class Loop, class... Operands>
-HWY_INLINE void WithCommonType(const Loop& loop, const Operands&... operands) {
-  const auto all = [&](fusenorm_type type) FUSENORM_LAMBDA {
-    return !FUSENORM_SCALAR && ((!operands.present() || operands.type() == type) && ...);
-  };
-  if (all(FUSENORM_F32))
-    return loop([](const auto& operand) FUSENORM_LAMBDA { return operand.Typed(FUSENORM_F32); });
-  if (all(FUSENORM_BF16))
-    return loop([](const auto& operand) FUSENORM_LAMBDA { return operand.Typed(FUSENORM_BF16); });
-  loop([](const auto& operand) FUSENORM_LAMBDA { return operand; });
+// For x_norm: fills `buffer` in whole chunks with what replaces `count` values of x.
+inline HWY_NOINLINE void NormalizeX(const NormCall& call, InputElements x, size_t column,
+                                    size_t count, double factor, float* buffer) {
+  if (!FitsFloat(factor)) {
+    for (size_t i = 0; i < count; ++i) buffer[i] = ExactlyScaled(x.Value(i), Moments{}, factor);
+    x = {buffer, FUSENORM_F32};
+    factor = 1;
+  }
+  const InputElements weight(call.x_weight);
+  const Floats f = hn::Set(df, static_cast<float>(factor));
+  ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
+    const Chunk v = x.Load(i, n);
+    const Chunk w = LoadParameter(weight, column + i, n, 1.0f, call.weight_offset);
+    const Chunk t =
+        MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(hn::Mul(v.v[k], f), w.v[k]); });
+    StoreChunk(RoundChunk(t, call.x.type), buffer + i);
+  });
 }
 
 // Fills `buffer`, unless it is null, in whole chunks with the values to normalize from `count`
-// columns of a row.
-inline HWY_NOINLINE void ComposeBuffer(const NormCall& call, size_t row, size_t column,
-                                       size_t count, bool store_sum, float* buffer) {
-  const InputElements x(call.x, row);
+// columns of a row. `x` starts at those columns, and may be the buffer.
+inline HWY_NOINLINE void ComposeBuffer(const NormCall& call, InputElements x, size_t row,
+                                       size_t column, size_t count, bool store_sum, float* buffer) {
   const InputElements x_bias(call.x_bias);
   const InputElements residual(call.residual, row);
   const InputElements gate = GateAt(call, FUSENORM_GATE_BEFORE, row);
@@ -89,13 +93,12 @@ inline HWY_NOINLINE void ComposeBuffer(const NormCall& call, size_t row, size_t 
     if (gate.present() && !scaled && !x_bias.present() && !residual.present() &&
         call.sum.data == nullptr) {
       return ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
-        StoreChunk(Gated(typed(x).Load(column + i, n), typed(gate).Load(column + i, n)),
-                   buffer + i);
+        StoreChunk(Gated(typed(x).Load(i, n), typed(gate).Load(column + i, n)), buffer + i);
       });
     }
     ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
       const size_t at = column + i;
-      Chunk s = typed(x).Load(at, n);
+      Chunk s = typed(x).Load(i, n);
       if (x_bias.present()) {
         const Chunk b = typed(x_bias).Load(at, n);
         s = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Add(s.v[k], b.v[k]); });
@@ -133,10 +136,9 @@ template <bool kCentred>
 HWY_NOINLINE void FinishWithOptions(const NormCall& call, Place place, const float* values,
                                     size_t count, Scale scale, OutputElements y) {
   const InputElements s(values, FUSENORM_F32);
-  const InputElements weight(call.weight);
-  const InputElements bias(call.bias);
+  const Affine affine(call);
+  const bool biased = call.has_bias();
   const InputElements gate = GateAt(call, FUSENORM_GATE_AFTER, place.row);
-  const float offset = call.weight_offset;
   const fusenorm_type rounding = call.round_normalized ? SumType(call, call.x.type) : FUSENORM_F32;
   const Floats mean = hn::Set(df, scale.mean);
   const Floats factor = hn::Set(df, scale.factor);
@@ -148,9 +150,9 @@ HWY_NOINLINE void FinishWithOptions(const NormCall& call, Place place, const flo
         return Normalized<kCentred>(v.v[k], mean, factor, shift);
       });
       v = RoundChunk(v, rounding);
-      const Chunk w = LoadParameter(typed(weight), place.weight_column + i, n, 1.0f, offset);
-      if (bias.present()) {
-        const Chunk b = typed(bias).Load(place.weight_column + i, n);
+      const Chunk w = affine.Weight(typed, place.weight_column + i, n);
+      if (biased) {
+        const Chunk b = affine.Bias(typed, place.weight_column + i, n);
         v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Fma(v.v[k], w.v[k], b.v[k]); });
       } else {
         v = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(v.v[k], w.v[k]); });
@@ -159,7 +161,7 @@ HWY_NOINLINE void FinishWithOptions(const NormCall& call, Place place, const flo
       typed(y).Store(v, i, n);
     });
   };
-  WithCommonType(loop, weight, bias, gate, y);
+  WithCommonType(loop, affine.weight, affine.bias, affine.scale, affine.shift, gate, y);
 }
 
 // Whether s becomes y by a weight alone or, for LayerNorm, a weight and a bias of one type.
@@ -168,7 +170,8 @@ HWY_INLINE bool NeedsNoOptions(const NormCall& call) {
                               ? call.bias.data != nullptr && call.bias.type == call.weight.type
                               : call.bias.data == nullptr;
   return call.weight.data != nullptr && usual_bias && call.weight_offset == 0 &&
-         !call.round_normalized && !GateAt(call, FUSENORM_GATE_AFTER, 0).present();
+         !call.modulated() && !call.round_normalized &&
+         !GateAt(call, FUSENORM_GATE_AFTER, 0).present();
 }
 
 // Gives y a chunk at a time, without a branch, for a call that NeedsNoOptions.

@@ -91,6 +91,11 @@ class Pipeline {
         quantizer_(call, part_.largest) {}
 
   void Run(size_t row) {
+    if (call_.x_norm != 0) {
+      x_factor_ = VisitFloat(call_.x.type, [&]<class T>(T) {
+        return RmsFactor(RowOf<T>(call_.x, row), call_.cols, call_.eps);
+      });
+    }
     if (part_.moments_out != nullptr) {
       Measure(row, 0, /*store_sum=*/false, call_.moments_out != nullptr ? 0 : call_.eps);
       return;
@@ -117,7 +122,12 @@ class Pipeline {
     if (needs_no_buffer_) return RowOf<float>(call_.x, row) + column;
     const bool in_sum = store_sum && SumServesAsBuffer(call_);
     float* buffer = YServesAsBuffer(call_) ? RowOf<float>(call_.y, row) + column : buffer_;
-    ComposeBuffer(call_, row, column, count, store_sum, in_sum ? nullptr : buffer);
+    InputElements x = InputElements(call_.x, row).From(column);
+    if (call_.x_norm != 0) {
+      NormalizeX(call_, x, column, count, x_factor_, buffer_);
+      x = {buffer_, FUSENORM_F32};
+    }
+    ComposeBuffer(call_, x, row, column, count, store_sum, in_sum ? nullptr : buffer);
     return in_sum ? RowOf<float>(call_.sum, row) + column : buffer;
   }
 
@@ -149,7 +159,7 @@ class Pipeline {
       const size_t index = row * call_.groups + group;
       const Moments moments =
           given ? Given(index) : Measure(row, group, last && composed_once, call_.eps);
-      double factor = InverseStd(moments.m2 * (1 / moments.count), call_.eps);
+      double factor = InverseStd(moments.m2 * call_.PerValue(1 / moments.count), call_.eps);
       ReportStatistics(call_, index, moments, factor);
       if (call_.gain.data != nullptr) {
         factor *= InputElements(call_.gain).Value(row) / std::sqrt(moments.count);
@@ -190,6 +200,7 @@ class Pipeline {
   const NormCall& call_;
   const RowPart part_;
   const bool needs_no_buffer_;
+  double x_factor_ = 1;  // Of the row, for x_norm.
   const float* values_ = nullptr;
   alignas(64) float buffer_[kStatBlock + kChunk];
   Quantizer quantizer_;

@@ -66,7 +66,12 @@ TEST_F(BadInput, NullOrMisalignedPointers) {
 }
 
 TEST_F(BadInput, UnknownKindsAndTypes) {
-  EXPECT_REFUSED(a.kind = static_cast<fusenorm_kind>(2), "kind is 2");
+  EXPECT_REFUSED(a.kind = static_cast<fusenorm_kind>(3), "kind is 3");
+  EXPECT_REFUSED(a.x_weight = a.x, "x_norm is 0");
+  EXPECT_REFUSED((a.x_norm = 1, a.x_scale = 2), "x_norm is set");
+  EXPECT_REFUSED((a.scale = a.x, a.groups = a.cols), "take whole rows");
+  EXPECT_REFUSED((a.shift = a.x, a.sample_rows = 99), "sample_rows is 99");
+  EXPECT_REFUSED(a.scale.data = a.y.data, "y overlaps scale");
   EXPECT_REFUSED(a.x.type = FUSENORM_I8, "x.type is 3");
   EXPECT_REFUSED(a.weight.type = static_cast<fusenorm_type>(-1), "weight.type is -1");
   EXPECT_REFUSED(a.sum.type = FUSENORM_Q8_0, "sum.type is 4");

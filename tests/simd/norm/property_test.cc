@@ -39,6 +39,26 @@ TEST(Property, ResultsMeetTheContractWithTheCommittedBits) {
   std::printf("worst error so far: %.2f of %g units\n", WorstErrorSeen(), kAllowedUnits);
 }
 
+TEST(Property, BlockFusionsMeetTheContractWithTheCommittedBitsOnAnyPath) {
+  Seeded random(kBlockFusionHash.seed);
+  uint64_t hash = kEmptyHash;
+  for (int i = 0; i < 240; ++i) {
+    const Problem problem = RandomBlockFusion(random);
+    const Outputs got = Solve(problem);
+    ASSERT_EQ(Violation(problem, got), "") << i;
+    for (const Bytes* bytes : {&got.y, &got.sum, &got.inv_std}) hash = Hash(hash, *bytes);
+    Placement placement = RandomPlacement(random);
+    placement.statistics = false;
+    placement.run = [count = 1 + random.Below(problem.rows())](const fusenorm_args& args) {
+      for (size_t index = 0; index < count; ++index) fusenorm_run_shard(&args, index, count);
+      return FUSENORM_OK;
+    };
+    const Outputs again = Solve(problem, placement);
+    ASSERT_TRUE(again.y == got.y && again.sum == got.sum) << i << ", " << problem.Describe();
+  }
+  ExpectGolden(kBlockFusionHash, hash);
+}
+
 TEST(Property, StrideAlignmentAndAliasingLeaveTheBits) {
   ForRandomProblems(11, 400, [](Seeded& random, const Problem& problem, const Outputs& dense) {
     ASSERT_TRUE(Solve(problem, RandomPlacement(random)) == dense);

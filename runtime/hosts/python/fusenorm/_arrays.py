@@ -137,8 +137,9 @@ def _no_backward() -> Any:
         @staticmethod
         def backward(ctx: Any, *_: Tensor) -> None:
             raise NotImplementedError(
-                "fusenorm's kernels have no backward pass; "
-                "modules swapped by fusenorm.torch.patch use torch's when gradients are needed"
+                "this call has no backward pass. fusenorm has one for layer_norm, rms_norm, "
+                "add_layer_norm and add_rms_norm, on tensors and without out=, with no options but "
+                "bias, weight_offset, round_normalized and a float y_type"
             )
 
     return FusenormForwardOnly

@@ -29,6 +29,31 @@ def norm(
     options: Mapping[str, object],
     /,
 ) -> None: ...
+def norm_backward(
+    kind: int,
+    x: object,
+    weight: object,
+    dy: object,
+    dsum: object,
+    dx: object,
+    dweight: object,
+    dbias: object,
+    eps: float,
+    axis: int,
+    weight_offset: float,
+    /,
+) -> None: ...
+def rms_norm_rope(
+    x: object,
+    weight: object,
+    cos: object,
+    sin: object,
+    eps: float,
+    weight_offset: float,
+    interleaved: bool,
+    out: object,
+    /,
+) -> None: ...
 def merge_moments(into: object, other: object, /) -> None: ...
 def weight_norm(v: object, g: object, out: object, /) -> None: ...
 def channel_norm(

@@ -9,17 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import Array, ArrayT, empty, require_array, tracked, writable
+from ._arrays import Array, ArrayT, empty, is_tensor, require_array, tracked, writable
 from ._types import BLOCKS, DTYPES
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-LAYER_NORM, RMS_NORM = 0, 1
+LAYER_NORM, RMS_NORM, L2_NORM = 0, 1, 2
 
 MOMENTS = np.dtype([("count", "u8"), ("mean", "f8"), ("m2", "f8")])
 """Welford's state for some values: how many, their mean, and their summed squared deviations."""
 
+_DIFFERENTIABLE = ("bias", "weight_offset", "round_normalized", "y_type")
+_FLOAT_TYPES = (None, "f32", "f16", "bf16")
 _NDARRAY = np.ndarray  # NumPy's module has a __getattr__, which slows every look-up in it.
 
 
@@ -28,6 +30,10 @@ class Options(TypedDict, total=False):
 
     x_bias: Array | None
     x_scale: float
+    x_norm: bool
+    x_weight: Array | None
+    scale: Array | None
+    shift: Array | None
     weight_offset: float
     groups: int
     weight_cols: int
@@ -105,6 +111,59 @@ def add_rms_norm(
     return _add_norm(RMS_NORM, x, residual, weight, None, out, sum_out, eps, options)
 
 
+def norm_add_norm(
+    x: ArrayT,
+    residual: Array,
+    first_weight: Array | None,
+    weight: Array | None,
+    eps: float = 1e-6,
+    *,
+    out: ArrayT | None = None,
+    sum_out: ArrayT | None = None,
+    **options: Unpack[RmsOptions],
+) -> tuple[ArrayT, ArrayT]:
+    """Returns (rms_norm(sum, weight), sum) for sum = residual + rms_norm(x, first_weight).
+
+    `weight_offset` applies to both weights.
+    """
+    both = dict(x_norm=True, x_weight=first_weight, **options)
+    return _add_norm(RMS_NORM, x, residual, weight, None, out, sum_out, eps, both)
+
+
+def l2_norm(
+    x: ArrayT,
+    eps: float = 1e-6,
+    *,
+    axis: int = -1,
+    out: ArrayT | None = None,
+    **options: Unpack[RmsOptions],
+) -> ArrayT:
+    """x / sqrt(sum(x^2) + eps), over `axis` and all axes after it."""
+    y: ArrayT = _norm(L2_NORM, x, None, None, None, out, None, eps, axis, options)
+    return y
+
+
+def rms_norm_rope(
+    x: ArrayT,
+    weight: Array | None,
+    cos: Array,
+    sin: Array,
+    eps: float = 1e-6,
+    *,
+    interleaved: bool = False,
+    weight_offset: float = 0,
+    out: ArrayT | None = None,
+) -> ArrayT:
+    """The RMSNorm of each head of [tokens, heads, size], whose first r values then rotate.
+
+    cos and sin are [tokens, r / 2]. Value i pairs with i + r / 2, or if `interleaved`, 2i with 2i + 1.
+    """
+    y = empty("x", x) if out is None else writable("out", out)
+    _native.rms_norm_rope(x, weight, cos, sin, eps, weight_offset, bool(interleaved), y)
+    result: ArrayT = tracked(y, x, weight, cos, sin)
+    return result
+
+
 def weight_norm(v: ArrayT, g: Array, *, out: ArrayT | None = None) -> ArrayT:
     """g * v / ||v|| for each index of axis 0, as PyTorch's weight_norm with dim=0."""
     require_array("v", v)
@@ -148,6 +207,34 @@ def _new_result(x: Any, axis: int, y_type: str | None) -> Any:
     return empty("x", x, "uint8", (*x.shape[:axis], math.prod(x.shape[axis:]) // values * size))
 
 
+def _is_for_autograd(kind: int, options: Any, x: Any, *others: Any) -> bool:
+    """Whether a gradient may be wanted of the call, and the backward pass can give it."""
+    if not is_tensor(x) or kind == L2_NORM or any(name not in _DIFFERENTIABLE for name in options):
+        return False
+    import torch
+
+    operands = [each for each in (x, *others, options.get("bias")) if each is not None]
+    wanted = torch.compiler.is_compiling() or (
+        torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in operands)
+    )
+    return wanted and all(map(is_tensor, operands)) and options.get("y_type") in _FLOAT_TYPES
+
+
+def _with_autograd(
+    kind: int, x: Any, residual: Any, weight: Any, bias: Any, eps: float, axis: int, options: Any
+) -> Any:
+    import torch
+
+    from .torch._autograd import norm
+
+    y_type = options.get("y_type")
+    dtype = None if y_type is None else getattr(torch, DTYPES[y_type])
+    offset, rounds = options.get("weight_offset", 0.0), bool(options.get("round_normalized"))
+    return norm(
+        kind, x, residual, weight, options.get("bias", bias), eps, axis, offset, rounds, dtype
+    )
+
+
 def _norm(
     kind: int,
     x: Any,
@@ -163,6 +250,12 @@ def _norm(
     # A short call costs about a microsecond, so the common case calls no further Python function.
     if out is not None:
         y = writable("out", out)
+    elif (
+        type(x) is not _NDARRAY
+        and total is None
+        and _is_for_autograd(kind, options, x, weight, bias)
+    ):
+        return _with_autograd(kind, x, None, weight, bias, eps, axis, options)
     elif "y_type" in options or (y := _native.empty_like(x)) is None:
         y = _new_result(x, axis, options.get("y_type"))
     if options:
@@ -191,9 +284,17 @@ def _add_norm(
     if sum_out is not None:
         require_array("residual", residual)
         total = writable("sum_out", sum_out)
+    elif (
+        type(x) is not _NDARRAY
+        and out is None
+        and is_tensor(residual)
+        and _is_for_autograd(kind, options, x, residual, weight, bias)
+    ):
+        both: tuple[Any, Any] = _with_autograd(kind, x, residual, weight, bias, eps, -1, options)
+        return both
     elif (total := _native.empty_like(residual)) is None:
         total = empty("residual", residual)
     y = _norm(kind, x, residual, weight, bias, out, total, eps, -1, options)
     if type(total) is _NDARRAY:
         return y, total
-    return y, tracked(total, x, residual, options.get("x_bias"))
+    return y, tracked(total, x, residual, options.get("x_bias"), options.get("x_weight"))

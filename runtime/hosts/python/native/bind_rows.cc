@@ -6,6 +6,7 @@
 
 #include "runtime/hosts/python/native/bindings.h"
 #include "runtime/hosts/python/native/operands.h"
+#include "runtime/hosts/python/native/rows.h"
 
 namespace fusenorm::python {
 namespace {
@@ -14,6 +15,9 @@ namespace {
 struct Options {
   nb::handle bias;
   nb::handle x_bias = Py_None;
+  nb::handle x_weight = Py_None;
+  nb::handle scale = Py_None;
+  nb::handle shift = Py_None;
   nb::handle gate = Py_None;
   nb::handle y_type = Py_None;
   nb::handle y_scales = Py_None;
@@ -43,6 +47,10 @@ void ReadOptions(const nb::dict& keywords, fusenorm_args& args, Options& options
     else if (is("gate_position")) args.gate_position = ToGatePosition(value);
     else if (is("bias")) options.bias = value;
     else if (is("x_bias")) options.x_bias = value;
+    else if (is("x_norm")) args.x_norm = static_cast<bool>(nb::bool_(value));
+    else if (is("x_weight")) options.x_weight = value;
+    else if (is("scale")) options.scale = value;
+    else if (is("shift")) options.shift = value;
     else if (is("gate")) options.gate = value;
     else if (is("y_type")) options.y_type = value;
     else if (is("y_scales")) options.y_scales = value;
@@ -53,33 +61,6 @@ void ReadOptions(const nb::dict& keywords, fusenorm_args& args, Options& options
     // clang-format on
   }
 }
-
-// x, with its axes split into those of the rows and those of a row.
-struct Rows {
-  Rows(Operands& operands, const char* name, nb::handle array, int64_t first_axis)
-      : x(operands.Required(name, array).RequireFloat()) {
-    const auto rank = static_cast<int64_t>(x.shape().size());
-    if (first_axis < -rank || first_axis >= rank) {
-      RaiseValueError("axis is %zd, but %s has shape %s", static_cast<Py_ssize_t>(first_axis), name,
-                      Describe(x.shape()).c_str());
-    }
-    axis = first_axis < 0 ? first_axis + rank : first_axis;
-    row = x.shape().subspan(axis);
-    rows = Count(x.shape().first(axis));
-    cols = Count(row);
-    Like(x);
-  }
-
-  Operand& Like(Operand& operand) const {
-    return operand.RequireFloat().RequireShape(x.shape()).RowsBefore(axis).AllowInPlace();
-  }
-
-  Operand& x;
-  size_t axis;
-  Shape row;
-  size_t rows;
-  size_t cols;
-};
 
 struct OutputType {
   const char* name;
@@ -143,6 +124,18 @@ void CheckParameters(Operand& weight, Operand& bias, const Rows& in, fusenorm_ar
   bias.RequireFloat().RequireShape(shape);
 }
 
+// A row for each index of x's first axis. Axes of 1 may stand for the others, as in broadcasting.
+const Operand& CheckPerSample(Operand& operand, const Rows& in, fusenorm_args& args) {
+  if (!operand.is_open()) return operand;
+  if (in.axis == 0) RaiseValueError("scale and shift need samples, and x is one row");
+  std::vector<int64_t> shape(operand.shape().size() == in.x.shape().size() ? in.axis : 1, 1);
+  shape[0] = in.x.shape()[0];
+  const size_t axis = shape.size();
+  shape.insert(shape.end(), in.row.begin(), in.row.end());
+  args.sample_rows = Count(in.x.shape().subspan(1, in.axis - 1));
+  return operand.RequireFloat().RequireShape(shape).RowsBefore(axis);
+}
+
 // Moments cross as bytes, since they are structs.
 Operand& CheckMoments(Operand& moments, size_t count) {
   if (moments.is_open() && Count(moments.shape()) != count * sizeof(fusenorm_moments)) {
@@ -169,6 +162,10 @@ void Norm(int kind, nb::handle x, nb::handle residual_array, nb::handle weight_a
   gate.RequireFloat().RequireShape(in.x.shape()).RowsBefore(in.axis);
   const Operand& x_bias =
       operands.Read("x_bias", options.x_bias).RequireFloat().RequireShape(in.row);
+  const Operand& x_weight =
+      operands.Read("x_weight", options.x_weight).RequireFloat().RequireShape(in.row);
+  const Operand& scale = CheckPerSample(operands.Read("scale", options.scale), in, args);
+  const Operand& shift = CheckPerSample(operands.Read("shift", options.shift), in, args);
   Operand& weight = operands.Read("weight", weight_array);
   Operand& bias = operands.Read("bias", options.bias);
   CheckParameters(weight, bias, in, args);
@@ -195,6 +192,9 @@ void Norm(int kind, nb::handle x, nb::handle residual_array, nb::handle weight_a
   args.residual = residual.input();
   args.gate = gate.input();
   args.x_bias = x_bias.input();
+  args.x_weight = x_weight.input();
+  args.scale = scale.input();
+  args.shift = shift.input();
   args.weight = weight.input();
   args.bias = bias.input();
   args.sum = sum.output();

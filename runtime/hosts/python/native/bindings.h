@@ -16,6 +16,8 @@ void DefineUnchecked(nanobind::module_& module, const char* name,
 }
 
 void BindRows(nanobind::module_& module);
+void BindBackward(nanobind::module_& module);
+void BindRope(nanobind::module_& module);
 void BindChannels(nanobind::module_& module);
 void BindProduct(nanobind::module_& module);
 void BindAttention(nanobind::module_& module);

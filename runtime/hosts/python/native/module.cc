@@ -49,6 +49,8 @@ void Bind(nb::module_& module) {
   DefineUnchecked(module, "empty_like", EmptyLike);
 
   BindRows(module);
+  BindBackward(module);
+  BindRope(module);
   BindChannels(module);
   BindProduct(module);
   BindAttention(module);

@@ -110,7 +110,7 @@ class Operands {
   }
 
  private:
-  static constexpr size_t kMaxOperands = 12;
+  static constexpr size_t kMaxOperands = 15;
 
   Operand& Add(const char* name, nb::handle array, bool written);
   std::span<Operand> present() { return {operands_.data(), count_}; }

@@ -71,7 +71,11 @@ TEST_P(AnyModel, FusionLeavesNoAddAloneAndChangesNoBit) {
   EXPECT_EQ(Count(model.info().graph, " add("), 0u);
   EXPECT_EQ(Count(unfused.info().graph, " add_norm("), 0u);
   EXPECT_GE(Count(unfused.info().graph, " add("), 2 * model.info().layers);
-  EXPECT_EQ(Count(model.info().graph, " add_norm("), Count(unfused.info().graph, " add("));
+  EXPECT_EQ(Count(model.info().graph, "add_norm("), Count(unfused.info().graph, " add("));
+  const std::string_view family = GetParam();
+  const size_t twice = 2 * model.info().layers;
+  EXPECT_EQ(Count(model.info().graph, " norm_add_norm("), family.starts_with("gemma") ? twice : 0);
+  EXPECT_EQ(Count(model.info().graph, " norm_rope("), family.ends_with('3') ? twice : 0);
   EXPECT_TRUE(SameBits(Session(unfused).Forward(ids), whole));
 }
 

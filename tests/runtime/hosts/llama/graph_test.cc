@@ -80,8 +80,13 @@ class Host {
     std::normal_distribution<float> normal(0, spread);
     for (float& value : values) value = normal(random_);
     Bytes bytes(ggml_nbytes(leaf));
-    ggml_quantize_chunk(leaf->type, values.data(), bytes.data(), 0, leaf->ne[1], leaf->ne[0],
-                        nullptr);
+    if (leaf->type == GGML_TYPE_I32) {
+      ggml_cpu_fp32_to_i32(values.data(), reinterpret_cast<int32_t*>(bytes.data()),
+                           ggml_nelements(leaf));
+    } else {
+      ggml_quantize_chunk(leaf->type, values.data(), bytes.data(), 0, leaf->ne[1], leaf->ne[0],
+                          nullptr);
+    }
     ggml_backend_tensor_set(leaf, bytes.data(), 0, bytes.size());
     return bytes;
   }
@@ -118,6 +123,7 @@ Tensors RandomGraph(Host& host, unsigned seed, bool widened = false) {
   ggml_context* ctx = host.ctx();
   const int64_t rows = random() % 2 == 0 ? 1 + random() % 3 : 20 + random() % 30;
   Tensors values = {ggml_scale(ctx, host.Leaf(GGML_TYPE_F32, kWidth, rows), 1)}, outputs;
+  ggml_tensor* positions = host.Leaf(GGML_TYPE_I32, rows, 1, 100);
   const auto any = [&] {
     return random() % 3 != 0 ? values.back() : values[random() % values.size()];
   };
@@ -157,6 +163,22 @@ Tensors RandomGraph(Host& host, unsigned seed, bool widened = false) {
         };
         ggml_tensor* k = heads(any(), GGML_TYPE_F16);
         x = ggml_flash_attn_ext(ctx, heads(x, GGML_TYPE_F32), k, k, nullptr, 0.02f, 0, 0);
+        values.push_back(ggml_reshape_2d(ctx, x, kWidth, rows));
+      },
+      [&](ggml_tensor* x) {
+        x = keep(ggml_mul(ctx, keep(ggml_rms_norm(ctx, x, 1e-5f)), row()));
+        keep(ggml_rms_norm(ctx, keep(ggml_add(ctx, values[random() % values.size()], x)),
+                           random() % 4 == 0 ? 1 : 1e-5f));
+      },
+      [&](ggml_tensor* x) {
+        x = ggml_reshape_3d(ctx, x, 64, kWidth / 64, rows);
+        if (random() % 2 == 0)
+          x = ggml_mul(ctx, ggml_rms_norm(ctx, x, 1e-5f), host.Leaf(GGML_TYPE_F32, 64, 1));
+        const int rotated = random() % 2 == 0 ? 64 : 20;
+        const int mode = random() % 2 == 0 ? GGML_ROPE_TYPE_NEOX : GGML_ROPE_TYPE_NORMAL;
+        const float yarn = random() % 2 == 0 ? 1 : 0;
+        x = ggml_rope_ext(ctx, x, positions, nullptr, rotated, mode, 32, 1000, 0.25f, yarn, 1.1f,
+                          32, 1);
         values.push_back(ggml_reshape_2d(ctx, x, kWidth, rows));
       },
       // A value of another size, whose memory the allocator then hands on in pieces.

@@ -52,7 +52,11 @@ def test_operators_pass_opcheck(dtype):
         (OPS.group_norm, (x, 2, weight, weight)),
         (OPS.group_norm, (turned, 2, None, None, 1e-3, True)),
     ]:
-        torch.library.opcheck(op.default, arguments)
+        if op is not OPS.group_norm:
+            arguments = [
+                a.detach().requires_grad_() if torch.is_tensor(a) else a for a in arguments
+            ]
+        torch.library.opcheck(op.default, tuple(arguments))
 
 
 @torch.no_grad()
@@ -157,9 +161,11 @@ def test_gradients_are_the_originals(calls):
     for each in (network, twin):
         each(x).pow(3).sum().backward()
     for ours, theirs in zip(twin.parameters(), network.parameters(), strict=True):
-        assert_same(ours.grad, theirs.grad)
+        torch.testing.assert_close(ours.grad, theirs.grad, rtol=1e-4, atol=1e-4)
+    assert len(calls) == 2  # GroupNorm has no backward kernel.
     twin.requires_grad_(False)
     assert twin(x.clone().requires_grad_()).requires_grad
+    calls.clear()
     assert_same(*(torch.func.jvp(each, (x,), (x,))[1] for each in (twin, network)))
     assert not calls
 
@@ -261,8 +267,11 @@ def test_operators_refuse_a_tangent_rather_than_drop_it(call, mode):
         with mode(), pytest.raises(NotImplementedError, match="has a tangent"):
             differentiate()
     assert_same(torch.func.jvp(lambda s: s * call(x, w), (x,), (x,))[1], x * call(x, w))
+
+
+def test_the_group_norm_operator_raises_in_backward():
     with pytest.raises(RuntimeError, match="no autograd formula"):
-        call(x.requires_grad_(), w).sum().backward()
+        OPS.group_norm(tensor(2, 4, 4).requires_grad_(), 2).sum().backward()
 
 
 @pytest.mark.parametrize(

@@ -115,6 +115,7 @@ def counting(self, x, z):
         },
         {"finish": lambda self, x, z: x.copy_(z) * self.weight},
         {"finish": counting},
+        {"finish": lambda self, x, z: z.to(x.dtype) * self.weight.detach()},
     ],
 )
 def test_a_class_that_differs_is_left_and_untouched(members):

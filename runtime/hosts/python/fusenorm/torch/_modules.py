@@ -1,7 +1,7 @@
 """The forward passes that replace those of norm modules, one for each convention.
 
 Each is mixed in ahead of the module's own class, whose forward it calls for anything but plain
-inference on the CPU.
+tensors on the CPU.
 """
 
 from typing import Any
@@ -11,7 +11,9 @@ from torch import Tensor, nn
 from torch._C import _get_tracing_state, is_grad_enabled
 from torch.compiler import is_compiling
 
+from .._rows import LAYER_NORM, RMS_NORM
 from . import _ops
+from ._autograd import norm
 from ._modes import recorded, transformed
 from ._recognize import Form, compute
 
@@ -24,13 +26,11 @@ def _usable(x: Any, *parameters: Any) -> bool:
     """Whether the kernels give all that the original would."""
     if (is_compiling() or _get_tracing_state()) and torch.onnx.is_in_onnx_export():
         return False
-    learning = is_grad_enabled()
     for each in (x, *parameters):
         if each is not None and not (
             (type(each) in _PLAIN or torch.compiler.is_exporting())
             and each.is_cpu
             and each.dtype in _FLOATS
-            and not (learning and each.requires_grad)
         ):
             return False
     return not (x is None or x.is_nested or x.layout is not torch.strided or transformed())
@@ -51,6 +51,18 @@ def _worth_trying(x: Any, weight: Any, bias: Any) -> bool:
         and x.dtype in _FLOATS
         and not transformed()
     )
+
+
+def _learns(*tensors: Any) -> bool:
+    return is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
+
+
+def _rms_norm(x: Tensor, weight: Any, *settings: Any) -> Any:
+    if recorded():
+        return _ops.rms_norm(x, weight, *settings)
+    if _learns(x, weight):
+        return norm(RMS_NORM, x, None, weight, None, *settings)
+    return _ops.run_rms_norm(x, weight, *settings)
 
 
 class Swapped(nn.Module):
@@ -90,8 +102,9 @@ class LayerNorm(Fused):
                 pass
         if not (_usable(input, weight, bias) and shape and input.shape[-len(shape) :] == shape):
             return super().forward(input)
-        run = _ops.layer_norm if recorded() else _ops.run_layer_norm
-        return run(input, weight, bias, self.eps, -len(shape))
+        if recorded():
+            return _ops.layer_norm(input, weight, bias, self.eps, -len(shape))
+        return norm(LAYER_NORM, input, None, weight, bias, self.eps, -len(shape))
 
 
 class RmsNorm(Fused):
@@ -104,7 +117,7 @@ class RmsNorm(Fused):
             return super().forward(x)
         # torch's default is the epsilon of the type that it computes in.
         eps = torch.finfo(torch.float32).eps if self.eps is None else self.eps
-        return (_ops.rms_norm if recorded() else _ops.run_rms_norm)(x, weight, eps, -len(shape))
+        return _rms_norm(x, weight, eps, -len(shape))
 
 
 class GroupNorm(Fused):
@@ -113,7 +126,7 @@ class GroupNorm(Fused):
 
     def forward(self, input: Tensor) -> Any:
         weight, bias = self._parameter("weight"), self._parameter("bias")
-        if not _usable(input, weight, bias):
+        if not _usable(input, weight, bias) or _learns(input, weight, bias):
             return super().forward(input)
         run = _ops.group_norm if recorded() else _ops.run_group_norm
         return run(input, self.num_groups, weight, bias, self.eps)
@@ -133,8 +146,9 @@ class RecognizedNorm(Fused):
         fits = not form.weighted or (weight is not None and x.shape[-1:] == weight.shape)
         for x_type, weight_type, rounding, dtype in form.types if fits else ():
             if x.dtype is x_type and (weight is None or weight.dtype is weight_type):
-                run = _ops.rms_norm if recorded() else _ops.run_rms_norm
-                y = compute(run, x, weight, getattr(self, form.eps), form.offset, rounding, dtype)
+                y = compute(
+                    _rms_norm, x, weight, getattr(self, form.eps), form.offset, rounding, dtype
+                )
                 if form.keeps_layout and not x.is_contiguous():
                     return torch.empty_like(x, dtype=dtype).copy_(y)
                 return y

@@ -1,4 +1,4 @@
-"""The registered operators, for torch.compile and torch.export. They have no derivatives.
+"""The registered operators, for torch.compile and torch.export.
 
 Each `run_*` function is an operator's body, which eager code may call without the dispatcher.
 """
@@ -13,21 +13,16 @@ from .. import _native
 from .._arrays import refuse_tangent
 from .._channels import GROUP_NORM
 from .._rows import LAYER_NORM, RMS_NORM
+from ._autograd import dense, gradients, remember
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-
-def _dense(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
-    if dtype is None and x.is_contiguous():
-        return torch.empty_like(x)  # Parsing a keyword takes as long as a short norm.
-    return torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format)
 
 
 def _image_like(x: Tensor) -> Tensor:
     """In the memory format that torch's own group_norm returns."""
     layout = _CHANNELS_LAST.get(x.dim())
     if layout is None or x.is_contiguous() or not 0 < x.stride(1) < x.stride(-1):
-        return _dense(x)
+        return dense(x)
     return torch.empty_like(x, memory_format=layout)
 
 
@@ -38,7 +33,7 @@ def run_layer_norm(
     eps: float = 1e-5,
     axis: int = -1,
 ) -> Tensor:
-    y = _dense(x)
+    y = dense(x)
     _native.norm(LAYER_NORM, x, None, weight, bias, y, None, None, eps, axis, {})
     return y
 
@@ -52,7 +47,7 @@ def run_rms_norm(
     round_normalized: bool = False,
     dtype: torch.dtype | None = None,
 ) -> Tensor:
-    y = _dense(x, dtype)
+    y = dense(x, dtype)
     options = {"weight_offset": weight_offset, "round_normalized": round_normalized}
     _native.norm(RMS_NORM, x, None, weight, None, y, None, None, eps, axis, options)
     return y
@@ -65,7 +60,7 @@ def run_add_layer_norm(
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> tuple[Tensor, Tensor]:
-    y, total = _dense(x), _dense(residual)
+    y, total = dense(x), dense(residual)
     _native.norm(LAYER_NORM, x, residual, weight, bias, y, total, None, eps, -1, {})
     return y, total
 
@@ -73,7 +68,7 @@ def run_add_layer_norm(
 def run_add_rms_norm(
     x: Tensor, residual: Tensor, weight: Tensor | None = None, eps: float = 1e-6
 ) -> tuple[Tensor, Tensor]:
-    y, total = _dense(x), _dense(residual)
+    y, total = dense(x), dense(residual)
     _native.norm(RMS_NORM, x, residual, weight, None, y, total, None, eps, -1, {})
     return y, total
 
@@ -103,17 +98,39 @@ layer_norm, rms_norm, add_layer_norm, add_rms_norm, group_norm = (
 )
 
 # What each returns, for tracing. The dispatcher leaves out trailing arguments at their defaults.
-layer_norm.register_fake(lambda x, *_: _dense(x))
-rms_norm.register_fake(lambda x, *rest: _dense(x, *rest[5:]))
-add_layer_norm.register_fake(lambda x, residual, *_: (_dense(x), _dense(residual)))
-add_rms_norm.register_fake(lambda x, residual, *_: (_dense(x), _dense(residual)))
+layer_norm.register_fake(lambda x, *_: dense(x))
+rms_norm.register_fake(lambda x, *rest: dense(x, *rest[5:]))
+add_layer_norm.register_fake(lambda x, residual, *_: (dense(x), dense(residual)))
+add_rms_norm.register_fake(lambda x, residual, *_: (dense(x), dense(residual)))
 group_norm.register_fake(lambda x, *_: _image_like(x))
+
+
+def _make_differentiable(op: Any, kind: int, names: str) -> None:
+    """`names` are its arguments, in order."""
+    order = names.split()
+    general = "x", "residual", "weight", "bias", "eps", "axis", "weight_offset"
+
+    def setup(ctx: Any, inputs: Any, output: Any) -> None:
+        given = {"axis": -1, "weight_offset": 0.0} | dict(zip(order, inputs, strict=True))
+        remember(ctx, (kind, *map(given.get, general)), output)
+
+    def backward(ctx: Any, *results: Tensor) -> Any:
+        found = dict(zip(general, gradients(ctx, *results), strict=False))
+        return tuple(map(found.get, order))
+
+    op.register_autograd(backward, setup_context=setup)
+
+
+_make_differentiable(layer_norm, LAYER_NORM, "x weight bias eps axis")
+_make_differentiable(rms_norm, RMS_NORM, "x weight eps axis weight_offset round_normalized dtype")
+_make_differentiable(add_layer_norm, LAYER_NORM, "x residual weight bias eps")
+_make_differentiable(add_rms_norm, RMS_NORM, "x residual weight eps")
 
 _LIBRARY = torch.library.Library("fusenorm", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def _guard_forward_mode(name: str) -> None:
-    """custom_op raises in backward, but drops tangents. torch.func hides them from the body."""
+    """custom_op drops tangents. torch.func hides them from the body."""
     op = getattr(torch.ops.fusenorm, name).default
     names = [argument.name for argument in op._schema.arguments]
     autograd = torch.library.get_kernel(op, "AutogradCPU")
@@ -127,5 +144,5 @@ def _guard_forward_mode(name: str) -> None:
     _LIBRARY.impl(name, guarded, "AutogradCPU", with_keyset=True)  # type: ignore[no-untyped-call]
 
 
-for _name in ("layer_norm", "rms_norm", "add_layer_norm", "add_rms_norm", "group_norm"):
+for _name in ("layer_norm", "rms_norm", "add_layer_norm", "add_rms_norm", "group_norm", "norm"):
     _guard_forward_mode(_name)

@@ -41,8 +41,8 @@ class Report:
 def patch(model: nn.Module) -> Report:
     """Makes the model's norms run on fusenorm, in place.
 
-    A swapped module runs its original forward where gradients are needed, or where a tensor is not
-    a plain float32, float16 or bfloat16 one on the CPU. Patching twice changes nothing.
+    A swapped module runs its original forward where a tensor is not a plain float32, float16 or
+    bfloat16 one on the CPU, as does a GroupNorm that needs gradients. Patching twice changes nothing.
     """
     require_module(model)
     report = Report({}, {})

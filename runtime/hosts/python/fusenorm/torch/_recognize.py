@@ -38,7 +38,7 @@ def compute(
     rounding: Rounding,
     dtype: torch.dtype,
 ) -> Any:
-    """`run` is the operator rms_norm, or its body."""
+    """`run` takes the arguments of the operator rms_norm."""
     if rounding == "to weight":
         return weight * run(x, None, eps, -1, 0.0, False, weight.dtype)
     return run(x, weight, eps, -1, offset, rounding == "to x", None if dtype is x.dtype else dtype)
@@ -116,9 +116,26 @@ class _Probe:
                 types.append((x_type, weight_type, *rule))
             elif x_type is torch.bfloat16 and weight_type in (x_type, None):
                 return "in bfloat16 it rounds in a way that fusenorm does not"
+        if not self._has_plain_gradients(offset):
+            return "its gradients are not those of an RMSNorm"
         turned = self._original(self.x.transpose(1, 2), self.weight, 0.25, False)
         keeps_layout = turned is not None and not turned.is_contiguous()
         return Form(self.eps, self.weighted, offset, keeps_layout, tuple(types))
+
+    @torch.inference_mode(False)
+    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    def _has_plain_gradients(self, offset: float) -> bool:
+        x = self.x[1:3].clone().requires_grad_()
+        weight = None if self.weight is None else nn.Parameter(self.weight.clone())
+        theirs = self._original(x, weight, 0.25, True)
+        if theirs is None or not theirs.requires_grad:
+            return False
+        ours = torch.rms_norm(x, x.shape[-1:], None if weight is None else weight + offset, 0.25)
+        inputs = [each for each in (x, weight) if each is not None]
+        found = (
+            torch.autograd.grad(y, inputs, x.cos(), materialize_grads=True) for y in (ours, theirs)
+        )
+        return all((a - b).abs().max() <= 1e-4 * a.abs().max() for a, b in zip(*found, strict=True))
 
     def _original(
         self, x: Tensor, weight: Tensor | None, eps: Any, training: bool
@@ -128,7 +145,7 @@ class _Probe:
         nn.Module.__init__(twin)
         vars(twin).update(self.settings, **{self.eps: eps}, training=training)
         if "weight" not in self.settings:
-            twin._parameters["weight"] = None if weight is None else nn.Parameter(weight)
+            twin._parameters["weight"] = weight  # type: ignore[assignment]
         before, given = list(map(id, vars(twin).values())), x.clone()
         try:
             y = twin.forward(given)

@@ -1,0 +1,174 @@
+"""LayerNorm and RMSNorm with their gradients, as one call that eager code or a tracer can make."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _native
+from .._rows import LAYER_NORM
+from ._modes import recorded
+
+
+def dense(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    if dtype is None and x.is_contiguous():
+        return torch.empty_like(x)  # Parsing a keyword takes as long as a short norm.
+    return torch.empty_like(x, dtype=dtype, memory_format=torch.contiguous_format)
+
+
+def norm(
+    kind: int,
+    x: Tensor,
+    residual: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    axis: int,
+    weight_offset: float = 0.0,
+    round_normalized: bool = False,
+    dtype: torch.dtype | None = None,
+) -> Any:
+    """y, or with a residual (y, sum), by the quickest route that loses nothing."""
+    arguments = kind, x, residual, weight, bias, eps, axis, weight_offset, round_normalized, dtype
+    if recorded():
+        results = _forward_op(*arguments)
+    elif torch.is_grad_enabled():
+        results = _Norm.apply(*arguments)  # type: ignore[no-untyped-call]
+    else:
+        results = _forward(*arguments)
+    return results[0] if residual is None else tuple(results)
+
+
+def _forward(
+    kind: int,
+    x: Tensor,
+    residual: Tensor | None,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: float,
+    axis: int,
+    weight_offset: float,
+    round_normalized: bool,
+    dtype: torch.dtype | None,
+) -> list[Tensor]:
+    y, total = dense(x, dtype), None if residual is None else dense(residual)
+    options = {"weight_offset": weight_offset, "round_normalized": round_normalized}
+    _native.norm(kind, x, residual, weight, bias, y, total, None, eps, axis, options)
+    return [y] if total is None else [y, total]
+
+
+def _new_gradients(
+    s: Tensor, axis: int, dtype: torch.dtype, wanted: list[bool]
+) -> list[Tensor | None]:
+    """Of s, weight and bias. Autograd rounds the last two to their own types."""
+    return [
+        dense(s, None if dtype is s.dtype else dtype) if wanted[0] else None,
+        *(
+            s.new_empty(s.shape[axis:], dtype=torch.float32) if each else None
+            for each in wanted[1:]
+        ),
+    ]
+
+
+def _backward(
+    kind: int,
+    s: Tensor,
+    weight: Tensor | None,
+    dy: Tensor,
+    dsum: Tensor | None,
+    eps: float,
+    axis: int,
+    weight_offset: float,
+    dtype: torch.dtype,
+    wanted: list[bool],
+) -> list[Tensor]:
+    """The gradients that are wanted."""
+    dx, dweight, dbias = gradients = _new_gradients(s, axis, dtype, wanted)
+    _native.norm_backward(kind, s, weight, dy, dsum, dx, dweight, dbias, eps, axis, weight_offset)
+    return [each for each in gradients if each is not None]
+
+
+def _differentiable_backward(
+    kind: int,
+    s: Tensor,
+    weight: Tensor | None,
+    dy: Tensor,
+    dsum: Tensor | None,
+    eps: float,
+    axis: int,
+    weight_offset: float,
+    dtype: torch.dtype,
+    wanted: list[bool],
+) -> list[Tensor]:
+    """The same in torch's float64 operators, for second derivatives."""
+    axes, d, dy = tuple(range(axis % s.dim(), s.dim())), s.double(), dy.double()
+    g = dy * (weight_offset + (1 if weight is None else weight.double()))
+    if kind == LAYER_NORM:
+        d, g = d - d.mean(axes, True), g - g.mean(axes, True)
+    spread = d.square().mean(axes, True) + eps
+    factor = spread.masked_fill(spread == 0, torch.inf).rsqrt()
+    z = d * factor
+    dx = factor * (g - z * (g * z).mean(axes, True)) + (0 if dsum is None else dsum)
+    totals = (each.sum_to_size(s.shape[axis:]).float() for each in (dy * z, dy))
+    return [each for each, want in zip((dx.to(dtype), *totals), wanted, strict=True) if want]
+
+
+_forward_op = torch.library.custom_op(
+    "fusenorm::norm", _forward, mutates_args=(), device_types="cpu"
+)
+_backward_op = torch.library.custom_op(
+    "fusenorm::norm_backward", _backward, mutates_args=(), device_types="cpu"
+)
+_forward_op.register_fake(
+    lambda _, x, residual, *rest: (
+        [dense(x, rest[-1])] + ([] if residual is None else [dense(residual)])
+    )
+)
+_backward_op.register_fake(
+    lambda _, s, *rest: [each for each in _new_gradients(s, rest[4], *rest[6:]) if each is not None]
+)
+
+
+def remember(ctx: Any, inputs: Any, output: Any) -> None:
+    """`inputs` are norm's arguments, and `output` is [y] or [y, sum]."""
+    kind, x, residual, weight, bias, eps, axis, weight_offset, *_ = inputs
+    ctx.save_for_backward(x if residual is None else output[1], weight)
+    dtype = x.dtype if residual is None else torch.promote_types(x.dtype, residual.dtype)
+    ctx.settings = kind, eps, axis, weight_offset, dtype
+    ctx.learned = [each is not None and each.requires_grad for each in (x, residual, weight, bias)]
+
+
+def gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> list[Tensor | None]:
+    """Of x, the residual, the weight and the bias."""
+    kind, *settings = ctx.settings
+    of_x, of_residual, *of_parameters = ctx.learned
+    wanted = [of_x or of_residual, *of_parameters]
+    run: Any = _backward_op if recorded() else _backward
+    if torch.is_grad_enabled():
+        run = _differentiable_backward
+    found = iter(run(kind, *ctx.saved_tensors, dy, dsum, *settings, wanted))
+    dx, dweight, dbias = (next(found) if each else None for each in wanted)
+    return [dx if of_x else None, dx if of_residual else None, dweight, dbias]
+
+
+def _of_all_arguments(ctx: Any, *results: Any) -> tuple[Tensor | None, ...]:
+    return None, *gradients(ctx, *results), None, None, None, None, None
+
+
+_forward_op.register_autograd(
+    lambda ctx, results: _of_all_arguments(ctx, *results), setup_context=remember
+)
+
+
+class _Norm(torch.autograd.Function):
+    """The operator's eager twin, which saves two trips through the dispatcher."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        results = _forward(*arguments)
+        remember(ctx, arguments, results)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *results: Any) -> tuple[Tensor | None, ...]:
+        return _of_all_arguments(ctx, *results)
