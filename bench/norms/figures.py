@@ -61,6 +61,8 @@ def comparisons(results: Results) -> Iterator[Comparison]:
     fusions: dict[str, list[Case]] = {}
     for case in results.cases("fusion"):
         fusions.setdefault(f"{_QUANTIZED.get(case.option, 'float')} output", []).append(case)
+    for case in results.cases("block_fusion"):
+        fusions.setdefault(f"`{case.option}`", []).append(case)
     yield from over("unfused steps", ["unfused"], fusions)
 
     cache = results.cache_bytes

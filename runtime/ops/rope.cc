@@ -49,7 +49,7 @@ void RunRope(const fusenorm_rope_args& args, Pool* pool) {
   if (!Resolve(call)) return;
   const auto kernel = simd::ActiveRopeKernels().heads;
   const size_t heads = call.tokens * call.heads;
-  ForEachRange(pool, heads, /*nanos=*/heads * call.head_dim / 8,
+  ForEachRange(pool, heads, /*nanos=*/heads * call.head_dim / 4,
                [&](Range range) { kernel(call, range); });
 }
 

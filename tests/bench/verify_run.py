@@ -27,7 +27,7 @@ def main(folder: Path) -> None:
         needs_large_case = "x4096" in name or "past the cache" in name
         assert ratios or needs_large_case, f"no figure over {rival} for {name}"
         assert (f"| {rival} | {name} |" in report) == bool(ratios)
-    for case in results.cases("rows", "channels", "fusion"):
+    for case in results.cases("rows", "channels", "fusion", "block_fusion"):
         assert f"| {case.op} | {case.type} | {case.shape} | {case.threads} |" in report
     assert (folder / "bandwidth.png").read_bytes().startswith(b"\x89PNG")
 

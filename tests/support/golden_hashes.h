@@ -27,9 +27,9 @@ inline constexpr Golden kNormHashes[] = {
     {3, 0x3999C486E934491D},
 };
 
-inline constexpr Golden kBlockFusionHash = {10, 0};
-inline constexpr Golden kRopeHash = {11, 0};
-inline constexpr Golden kBackwardHash = {12, 0};
+inline constexpr Golden kBlockFusionHash = {10, 0x928D9FB77BE654F1};
+inline constexpr Golden kRopeHash = {11, 0x8CF88DADFC371055};
+inline constexpr Golden kBackwardHash = {12, 0x64DA977728DEDCC2};
 
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 

@@ -78,7 +78,7 @@ class Pipeline {
         inverse_width_(1 / static_cast<double>(static_cast<int64_t>(width_))) {}
 
   HWY_INLINE void Run() {
-    if constexpr (!kStream && !kAdd && std::is_same_v<T, float>) {
+    if constexpr (!kStream && !kAdd && std::is_same_v<T, float> && std::is_same_v<W, float>) {
       if (plan_.rows == 1 && FetchWeightsOfOneRow(*call_.caches, width_ * sizeof(T)) &&
           width_ <= kLongestStatBlock) {
         return RunOneLongRow();

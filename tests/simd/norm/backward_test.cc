@@ -112,6 +112,7 @@ BackwardProblem RandomBackward(Seeded& random) {
       fusenorm_backward_args_init(kind, rows, cols, random.Pick({1e-5f, 0.0f, 3.0f})), {}, {}};
   p.x.type = type();
   for (size_t row = 0; row < rows; ++row) AppendHardValues(random, p.x.type, cols, p.x.values);
+  p.x = {p.x.type, p.x.values};
   if (random.OneIn(16)) p.x.values[random.Below(rows * cols)] = NAN;
   const fusenorm_type dy_type = type();
   p.dy = Noise(random, dy_type, rows * cols, random.Pick({0, 0, 5}));

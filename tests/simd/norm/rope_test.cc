@@ -30,6 +30,7 @@ struct RopeProblem {
       if (random.OneIn(3)) x.values.clear();
       while (x.values.size() < tokens * heads * size)
         AppendHardValues(random, x.type, size, x.values);
+      x = {x.type, x.values};
       if (random.OneIn(10)) x.values[random.Below(x.values.size())] = INFINITY;
     }
     cos = Noise(random, random.FloatType(), tokens * pairs, 0, 0.7);

@@ -139,7 +139,7 @@ TEST_P(AnyModel, ProfileCountsEveryNodeAndMarksTheNorms) {
   for (const fusenorm_op_time& time : session.Profile()) {
     const std::string op = time.op;
     EXPECT_EQ(time.calls, Count(model.info().graph, "= " + op + "("));
-    EXPECT_EQ(time.is_norm != 0, op.ends_with("norm"));
+    EXPECT_EQ(time.is_norm != 0, op.find("norm") != std::string::npos);
     calls += time.calls;
   }
   EXPECT_EQ(calls, Count(model.info().graph, "cols="));

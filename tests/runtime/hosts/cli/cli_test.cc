@@ -231,7 +231,7 @@ TEST(RunModelCommand, WritesAsItGoesAndASignalLeavesNoFile) {
 TEST(RunModelCommand, ShowsTheGraphAndTheProfile) {
   const FixtureFolder folder("gemma3");
   EXPECT_THAT(Succeeds(folder, "run . --dump-graph"),
-              AllOf(HasSubstr("= add_norm("), Not(HasSubstr("= add("))));
+              AllOf(HasSubstr("add_norm("), Not(HasSubstr("= add("))));
   EXPECT_THAT(Succeeds(folder, "run . --dump-graph --no-fuse"), HasSubstr("= add("));
   EXPECT_THAT(Succeeds(folder, "run . --ids 1,2 --profile"),
               AllOf(ContainsRegex("add_norm +4 "), ContainsRegex("norms.*: [0-9.]+%")));

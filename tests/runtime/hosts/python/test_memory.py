@@ -126,8 +126,8 @@ def test_strided_rows_and_channels_last_are_not_copied(monkeypatch):
 def test_a_gradient_is_refused_rather_than_dropped():
     x, weight = tensor(2, 8), torch.nn.Parameter(tensor(8))
     for y in (
-        fusenorm.rms_norm(x, weight),
-        fusenorm.add_rms_norm(x * weight, x)[1],
+        fusenorm.rms_norm(x, weight, gate=x),
+        fusenorm.add_rms_norm(x * weight, x, x_scale=2)[1],
         fusenorm.batch_norm(x, None, None, weight),
     ):
         with pytest.raises(NotImplementedError, match="no backward"):
