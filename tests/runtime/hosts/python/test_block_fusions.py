@@ -20,7 +20,9 @@ def test_rope_is_transformers_in_place_in_a_fused_row(dtype, rotated, interleave
     n = expected.rms_norm(q, weight)
     twice = angles.repeat_interleave(2, 1) if interleaved else angles.repeat(1, 2)
     cos, sin, part = wide(twice.cos())[:, None], wide(twice.sin())[:, None], n[..., :rotated]
-    n[..., :rotated] = part * cos + (rotate_every_two if interleaved else rotate_half)(part) * sin
+    n[..., :rotated] = (
+        part * cos + (rotate_every_two if interleaved else rotate_half)(part[None])[0] * sin
+    )
     arguments = q, weight, angles.cos(), angles.sin()
     assert_close(fusenorm.rms_norm_rope(*arguments, interleaved=interleaved), n)
     assert fusenorm.rms_norm_rope(*arguments, interleaved=interleaved, out=q) is q

@@ -37,7 +37,7 @@ def runs(monkeypatch):
 def randomized(model):
     for seed, (name, parameter) in enumerate(model.named_parameters()):
         parameter.data = tensor(*parameter.shape, seed=seed) / 6 + (
-            "orm" in name and "weight" in name
+            "norm" in name.lower() and "weight" in name
         )
     return model.eval()
 
@@ -193,6 +193,20 @@ def test_an_unusual_mask_or_a_single_layer_gets_the_original(runs):
     assert len(runs) == 1
 
 
+@torch.no_grad()
+def test_weights_may_be_misaligned_or_transposed_in_memory(runs):
+    model = make()
+    for parameter in dense(model).parameters():
+        stored = bytearray(b"\0" + parameter.t().contiguous().numpy().tobytes())
+        parameter.data = (
+            torch.frombuffer(stored, dtype=torch.float32, offset=1).view(parameter.shape[::-1]).t()
+        )
+    plain = model(IDS)[0]
+    accelerate(model)
+    assert_match(model(IDS)[0], plain)
+    assert len(runs) == 1
+
+
 def dense(model):
     return model.encoder.layer[1].output.dense
 
@@ -211,7 +225,8 @@ CHANGES = {
     "fewer layers": lambda m: m.encoder.layer.pop(0),
     "new list": lambda m: setattr(m.encoder, "layer", m.encoder.layer[::-1]),
     "activation": lambda m: [
-        setattr(each.intermediate, "intermediate_act_fn", nn.ReLU()) for each in m.encoder.layer
+        setattr(each.intermediate, "intermediate_act_fn", nn.ReLU().eval())
+        for each in m.encoder.layer
     ],
 }
 UNFIT = {

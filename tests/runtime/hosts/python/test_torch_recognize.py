@@ -21,7 +21,7 @@ WIDTH = 256
 def every_class():
     for source in sorted(Path(transformers.__file__).parent.glob("models/*/modeling_*.py")):
         for name in re.findall(
-            r"^class (\w*(?:RMSNorm|RmsNorm|T5LayerNorm)\w*)\(", source.read_text(), re.M
+            r"^class (\w*(?:RMS|Rms)Norm\w*|\w*T5LayerNorm)\(", source.read_text(), re.M
         ):
             module = f"transformers.models.{source.parent.name}.{source.stem}"
             yield name, module
@@ -33,7 +33,8 @@ def build(kind):
     arguments = {
         name: config if "config" in name else 0.01 if "eps" in name else WIDTH
         for name, each in inspect.signature(kind).parameters.items()
-        if "eps" in name or (each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD)
+        if name in ("eps", "hidden_size")
+        or (each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD)
     }
     return kind(**arguments)
 

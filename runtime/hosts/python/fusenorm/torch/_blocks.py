@@ -56,7 +56,7 @@ class Blocks:
         if session is None or session.context() < max(lengths):
             session = _native.Session(self._model, max(512, 1 << max(lengths).bit_length()), False)
         result = torch.empty_like(rows)
-        session.step_blocks(rows, self.hidden, lengths, unpadded, result)
+        session.step_blocks(_dense(rows), self.hidden, lengths, unpadded, result)
         self._idle.append(session)
         return result
 
@@ -158,8 +158,12 @@ def _read_layer(family: Family, layer: nn.Module) -> tuple[_Shape, list[tuple[An
     return shape, [(_dense(weight), _dense(bias)) for weight, bias in parts]
 
 
-def _dense(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.detach().contiguous()
+def _dense(tensor: Any) -> Any:
+    """Weights that are mapped from a file may be misaligned."""
+    if tensor is None:
+        return None
+    tensor = tensor.detach().contiguous()
+    return tensor.clone() if tensor.data_ptr() % tensor.element_size() else tensor
 
 
 def _activation_index(activation: Any) -> int:

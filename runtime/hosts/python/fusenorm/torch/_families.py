@@ -13,8 +13,9 @@ Call = tuple[Tensor, Tensor | None, dict[str, Any]]
 def _transformers_call(
     hidden_states: Any, attention_mask: Any = None, *more: Any, **rest: Any
 ) -> Call:
-    # Positions are in the hidden states and the mask by now.
+    # Positions are in the hidden states and the mask by now, and a cache would be an argument too.
     rest.pop("position_ids", None)
+    rest.pop("use_cache", None)
     return hidden_states, attention_mask, rest | {str(i): each for i, each in enumerate(more)}
 
 

@@ -8,8 +8,6 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from . import _ops
-
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _SCALARS = (bool, int, float, str, tuple, torch.dtype, type(None))
 _BASE = set(vars(nn.Module()))  # What every module has.
@@ -56,7 +54,7 @@ def recognize(module: nn.Module, kind: type[nn.Module]) -> Form | str:
     weight = parameters.pop("weight", None)
     names = [name for name in vars(module) if "eps" in name]
     if module._modules or module._buffers or parameters or len(names) != 1:
-        return "it does not have just a weight and an eps"
+        return "not an RMSNorm with just a weight and an eps"
     if weight is not None and (
         nn.parameter.is_lazy(weight) or weight.dim() != 1 or len(weight) < 2
     ):
@@ -171,12 +169,27 @@ class _Probe:
         if weight is not None and offset == 0 and weight.dtype is theirs.dtype:
             roundings.append("to weight")
         for rounding in roundings:
-            ours = compute(_ops.run_rms_norm, x, weight, eps, offset, rounding, theirs.dtype)
+            ours = compute(_rms_norm, x, weight, eps, offset, rounding, theirs.dtype)
             if _agree(
                 ours.double(), theirs.double(), exactly=x.dtype is theirs.dtype is torch.float32
             ):
                 return rounding, theirs.dtype
         return None
+
+
+def _rms_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    eps: float,
+    axis: int,
+    offset: float,
+    rounds: bool,
+    dtype: torch.dtype | None,
+) -> Tensor:
+    """What the operator promises."""
+    z = torch.rms_norm(x.double(), x.shape[axis:], None, eps).float()
+    z = z.to(x.dtype).float() if rounds else z
+    return (z if weight is None else z * (weight.float() + offset)).to(dtype or x.dtype)
 
 
 def _agree(ours: Tensor, theirs: Tensor, exactly: bool) -> bool:
