@@ -70,7 +70,7 @@ void RunBackward(const fusenorm_backward_args& args, Pool* pool) {
   const simd::BackwardKernels& kernels = simd::ActiveBackwardKernels();
   ForEachRange(pool, call.pieces(), /*nanos=*/call.rows * call.cols / 4,
                [&](Range pieces) { kernels.pieces(call, pieces); });
-  ForEachRange(pool, ChunksToFinish(call), /*nanos=*/BackwardScratchBytes(call) / 32,
+  ForEachRange(pool, ChunksToFinish(call), /*nanos=*/BackwardScratchBytes(call) / 8,
                [&](Range chunks) { kernels.finish(call, chunks); });
 }
 

@@ -1,5 +1,5 @@
-// A row is read three times, the last two from the cache: for its statistics, for the means of g
-// and g * z, and to write its gradients. z is formed as in the forward pass, with the mean in two
+// A row is read twice, the second time from the cache: for its statistics and the means of g and
+// g * z, and to write its gradients. z is formed as in the forward pass, with the mean in two
 // floats.
 
 #include "simd/norm/backward.h"
@@ -20,148 +20,195 @@ HWY_INLINE double TotalOf(const Chunk& chunk) {
   return Total<false>(lanes);
 }
 
-template <bool kCentred, class T>
-HWY_NOINLINE Moments MomentsOfRow(const T* x, size_t cols, float eps) {
-  return MomentsOfValues<kCentred>(x, cols, eps);
+template <bool kCentred>
+HWY_NOINLINE Moments MomentsOfRow(const BackwardCall& call, size_t row) {
+  return InlineVisitFloat(call.x.type, [&]<class T>(T) FUSENORM_LAMBDA {
+    return MomentsOfValues<kCentred>(static_cast<const T*>(InputElements(call.x, row).At(0)),
+                                     call.cols, call.eps);
+  });
 }
 
-template <bool kCentred>
-class Row {
- public:
-  HWY_INLINE Row(const BackwardCall& call, size_t row)
-      : cols_(call.cols),
-        offset_(call.weight_offset),
-        x_(call.x, row),
-        weight_(call.weight),
-        dy_(call.dy, row),
-        dsum_(call.dsum, row),
-        dx_(call.dx, row),
-        dweight_(call.WeightSums(row / kPieceRows)),
-        dbias_(call.BiasSums(row / kPieceRows)),
-        moments_(InlineVisitFloat(call.x.type,
-                                  [&]<class T>(T) FUSENORM_LAMBDA {
-                                    return MomentsOfRow<kCentred>(static_cast<const T*>(x_.At(0)),
-                                                                  cols_, call.eps);
-                                  })),
-        factor_(InverseStd(moments_.m2 * (1 / moments_.count), call.eps)) {}
+// Rows that are written together, and so share each load of the weight and of the sums.
+constexpr size_t kGroupRows = 4;
 
-  HWY_INLINE void Run() const {
-    bool done = false;
-    if (FitsFloat(factor_)) {
-      WithCommonType([&](const auto& typed) FUSENORM_LAMBDA { done = RunInFloat(typed); }, x_,
-                     weight_, dy_, dsum_, dx_);
-    }
-    if (!done) Row(*this).RunInDouble();  // On a copy, so that this one stays in registers.
-  }
-
- private:
-  // Returns false, having written nothing, if a sum is not finite.
-  template <class Typed>
-  HWY_INLINE bool RunInFloat(const Typed& typed) const {
-    const Scale scale = RowScaleOf(moments_, factor_);
-    const Floats mean = hn::Set(df, scale.mean), factor = hn::Set(df, scale.factor),
-                 shift = hn::Set(df, scale.shift);
-    struct Terms {
-      Chunk z, dy, g;
-    };
-    const auto terms = [&](size_t i, size_t n) FUSENORM_LAMBDA {
-      const Chunk x = typed(x_).Load(i, n), dy = typed(dy_).Load(i, n);
-      const Chunk w = LoadParameter(typed(weight_), i, n, 1.0f, offset_);
-      return Terms{MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-                     return Normalized<kCentred>(x.v[k], mean, factor, shift);
-                   }),
-                   dy,
-                   MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(dy.v[k], w.v[k]); })};
-    };
-
-    double sum_g = 0, sum_gz = 0;
-    for (size_t first = 0; dx_.present() && first < cols_; first += kRun<true>) {
-      Chunk g = MakeChunk([](size_t) FUSENORM_LAMBDA { return hn::Zero(df); }), gz = g;
-      ForEachChunk(std::min(kRun<true>, cols_ - first), [&](size_t i, size_t n) FUSENORM_LAMBDA {
-        const Terms t = terms(first + i, n);
-        if (kCentred)
-          g = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Add(g.v[k], t.g.v[k]); });
-        gz = MakeChunk([&](size_t k) FUSENORM_LAMBDA { return Fma(t.g.v[k], t.z.v[k], gz.v[k]); });
-      });
-      if (kCentred) sum_g += TotalOf(g);
-      sum_gz += TotalOf(gz);
-    }
-    if (!std::isfinite(sum_g + sum_gz)) return false;
-
-    const Floats mean_g = hn::Set(df, static_cast<float>(sum_g / moments_.count));
-    const Floats less = hn::Set(df, static_cast<float>(-sum_gz / moments_.count));
-    ForEachChunk(cols_, [&](size_t i, size_t n) FUSENORM_LAMBDA {
-      const Terms t = terms(i, n);
-      if (dweight_ != nullptr) {
-        StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-                     return Fma(t.dy.v[k], t.z.v[k], Widen(dweight_ + i + k * kLanes));
-                   }),
-                   dweight_ + i);
-      }
-      if (dbias_ != nullptr) {
-        StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-                     return hn::Add(t.dy.v[k], Widen(dbias_ + i + k * kLanes));
-                   }),
-                   dbias_ + i);
-      }
-      if (!dx_.present()) return;
-      const Chunk dsum = LoadParameter(typed(dsum_), i, n, -0.0f, 0.0f);
-      const Chunk dx = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-        const Floats g = kCentred ? hn::Sub(t.g.v[k], mean_g) : t.g.v[k];
-        return Fma(Fma(t.z.v[k], less, g), factor, dsum.v[k]);
-      });
-      typed(dx_).Store(dx, i, n);
-    });
-    return true;
-  }
-
-  // The slow path.
-  HWY_NOINLINE void RunInDouble() const {
-    const auto z = [&](size_t i) {
-      return ((x_.Value(i) - moments_.pivot) - moments_.offset) * factor_;
-    };
-    const auto g = [&](size_t i) {
-      return double{dy_.Value(i)} * ((weight_.present() ? weight_.Value(i) : 1) + offset_);
-    };
-    double sum_g = 0, sum_gz = 0;
-    for (size_t i = 0; i < cols_; ++i) {
-      if (kCentred) sum_g += g(i);
-      sum_gz += g(i) * z(i);
-    }
-    for (size_t i = 0; i < cols_; ++i) {
-      if (dweight_ != nullptr) dweight_[i] = static_cast<float>(dweight_[i] + dy_.Value(i) * z(i));
-      if (dbias_ != nullptr) dbias_[i] += dy_.Value(i);
-      if (!dx_.present()) continue;
-      const double dx = factor_ * (g(i) - (sum_g + z(i) * sum_gz) / moments_.count) +
-                        (dsum_.present() ? dsum_.Value(i) : 0);
-      VisitFloat(dx_.type(), [&]<class T>(T) {
-        *static_cast<T*>(dx_.At(i)) = FromFloat<T>(static_cast<float>(dx));
-      });
-    }
-  }
-
-  const size_t cols_;
-  const float offset_;
-  const InputElements x_, weight_, dy_, dsum_;
-  const OutputElements dx_;
-  float* const dweight_;
-  float* const dbias_;
-  const Moments moments_;
-  const double factor_;
+// What a row's gradients need of the whole row.
+struct RowTerms {
+  Scale scale;
+  float mean_g;
+  float less;  // Minus the mean of g * z.
 };
 
 template <bool kCentred>
-HWY_NOINLINE void RunRow(const BackwardCall& call, size_t row) {
-  Row<kCentred>(call, row).Run();
+HWY_INLINE Chunk ZOf(const Chunk& x, const Scale& scale) {
+  return MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+    return Normalized<kCentred>(x.v[k], hn::Set(df, scale.mean), hn::Set(df, scale.factor),
+                                hn::Set(df, scale.shift));
+  });
+}
+
+// Over a row, with d = x under some scale.
+struct RowSums {
+  Sums of_d;
+  double g;
+  double gd;
+};
+
+template <bool kCentred>
+HWY_NOINLINE RowSums SumRow(const BackwardCall& call, size_t row, Scale scale) {
+  const InputElements x(call.x, row), dy(call.dy, row), weight(call.weight);
+  const InputElements ones(kKeepLast<float>.data() + kChunk, FUSENORM_F32);
+  const size_t cols = call.cols;
+  const float offset = call.weight_offset;
+  RowSums sums{};
+  const auto loop = [&](const auto& typed) FUSENORM_LAMBDA {
+    for (size_t first = 0; first < cols; first += kRun<false>) {
+      const Chunk zeros = MakeChunk([](size_t) FUSENORM_LAMBDA { return hn::Zero(df); });
+      Chunk sum_d = zeros, sum_d2 = zeros, sum_g = zeros, sum_gd = zeros;
+      ForEachChunk(std::min(kRun<false>, cols - first), [&](size_t i, size_t n) FUSENORM_LAMBDA {
+        const Chunk ds = ZOf<kCentred>(typed(x).Load(first + i, n), scale),
+                    dys = typed(dy).Load(first + i, n);
+        const Chunk w = LoadParameter(typed(weight), first + i, n, 1.0f, offset),
+                    keep = ones.Load(0, n);
+        FUSENORM_UNROLL
+        for (size_t k = 0; k < kVectors; ++k) {
+          const Floats d = n == kChunk ? ds.v[k] : hn::Mul(ds.v[k], keep.v[k]),
+                       g = hn::Mul(dys.v[k], w.v[k]);
+          if (kCentred) sum_d.v[k] = hn::Add(sum_d.v[k], d);
+          if (kCentred) sum_g.v[k] = hn::Add(sum_g.v[k], g);
+          sum_d2.v[k] = Fma(d, d, sum_d2.v[k]);
+          sum_gd.v[k] = Fma(g, d, sum_gd.v[k]);
+        }
+      });
+      if (kCentred) sums.of_d.d += TotalOf(sum_d);
+      if (kCentred) sums.g += TotalOf(sum_g);
+      sums.of_d.d2 += TotalOf(sum_d2);
+      sums.gd += TotalOf(sum_gd);
+    }
+  };
+  WithCommonType(loop, x, dy, weight);
+  return sums;
+}
+
+// One read about a pivot suits ordinary rows. Others have their moments found first, as in the
+// forward pass. Returns false if float32 cannot hold the row's terms.
+template <bool kCentred>
+HWY_INLINE bool FindTerms(const BackwardCall& call, size_t row, RowTerms& terms) {
+  const auto count = static_cast<double>(call.cols);
+  const double inverse = 1 / count;
+  const float pivot = !kCentred || call.cols < kChunk
+                          ? 0
+                          : InlineVisitFloat(call.x.type, [&]<class T>(T) FUSENORM_LAMBDA {
+                              return PivotOf<T>(PlainSource<T>{
+                                  static_cast<const T*>(InputElements(call.x, row).At(0))});
+                            });
+  RowSums sums = SumRow<kCentred>(call, row, {pivot, 1, -0.0f});
+  Moments moments = MomentsOf(sums.of_d, pivot, count, inverse);
+  double factor = InverseStd(moments.m2 * inverse, call.eps);
+  double sum_gz = (sums.gd - moments.offset * sums.g) * factor;
+  constexpr double kLargestFactor =
+      0x1p20;  // Past it, g * d could underflow where g * z would not.
+  if (!Trustworthy(sums.of_d, inverse, call.eps) || factor > kLargestFactor ||
+      !std::isfinite(sum_gz)) {
+    moments = MomentsOfRow<kCentred>(call, row);
+    factor = InverseStd(moments.m2 * inverse, call.eps);
+    if (!FitsFloat(factor)) return false;
+    sums = SumRow<kCentred>(call, row, RowScaleOf(moments, factor));
+    sum_gz = sums.gd;
+  }
+  terms = {RowScaleOf(moments, factor), static_cast<float>(sums.g * inverse),
+           static_cast<float>(-sum_gz * inverse)};
+  return std::isfinite(sums.g + sum_gz);
+}
+
+// Writes dx for rows of one piece, and adds them in order to the piece's sums.
+template <bool kCentred>
+HWY_NOINLINE void WriteRows(const BackwardCall& given, Range rows, const RowTerms* terms) {
+  if (rows.size() == 0) return;
+  const BackwardCall call = given;  // Which no store can change.
+  const InputElements weight(call.weight);
+  const OutputElements dweight(call.WeightSums(rows.begin / kPieceRows), FUSENORM_F32);
+  const OutputElements dbias(call.BiasSums(rows.begin / kPieceRows), FUSENORM_F32);
+  const auto loop = [&](const auto& typed) FUSENORM_LAMBDA {
+    ForEachChunk(call.cols, [&](size_t i, size_t n) FUSENORM_LAMBDA {
+      const Chunk w = LoadParameter(typed(weight), i, n, 1.0f, call.weight_offset);
+      Chunk weight_sums = dweight.present() ? dweight.Load(i, kChunk) : w;
+      Chunk bias_sums = dbias.present() ? dbias.Load(i, kChunk) : w;
+      for (size_t row = rows.begin; row < rows.end; ++row) {
+        const RowTerms& t = terms[row - rows.begin];
+        const Chunk z = ZOf<kCentred>(typed(InputElements(call.x, row)).Load(i, n), t.scale);
+        const Chunk dy = typed(InputElements(call.dy, row)).Load(i, n);
+        weight_sums = MakeChunk(
+            [&](size_t k) FUSENORM_LAMBDA { return Fma(dy.v[k], z.v[k], weight_sums.v[k]); });
+        bias_sums =
+            MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Add(dy.v[k], bias_sums.v[k]); });
+        if (call.dx.data == nullptr) continue;
+        const Chunk dsum = LoadParameter(typed(InputElements(call.dsum, row)), i, n, -0.0f, 0.0f);
+        const Chunk dx = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+          Floats g = hn::Mul(dy.v[k], w.v[k]);
+          if (kCentred) g = hn::Sub(g, hn::Set(df, t.mean_g));
+          return Fma(Fma(z.v[k], hn::Set(df, t.less), g), hn::Set(df, t.scale.factor), dsum.v[k]);
+        });
+        typed(OutputElements(call.dx, row)).Store(dx, i, n);
+      }
+      if (dweight.present()) dweight.Store(weight_sums, i, kChunk);
+      if (dbias.present()) dbias.Store(bias_sums, i, kChunk);
+    });
+  };
+  WithCommonType(loop, InputElements(call.x), weight, InputElements(call.dy),
+                 InputElements(call.dsum), OutputElements(call.dx));
+}
+
+// The slow path.
+HWY_NOINLINE void WriteRowInDouble(const BackwardCall& call, size_t row, const Moments& moments) {
+  const double factor = InverseStd(moments.m2 / moments.count, call.eps);
+  const InputElements x(call.x, row), dy(call.dy, row), dsum(call.dsum, row), weight(call.weight);
+  const OutputElements dx(call.dx, row);
+  float* dweight = call.WeightSums(row / kPieceRows);
+  float* dbias = call.BiasSums(row / kPieceRows);
+  const auto z = [&](size_t i) { return ((x.Value(i) - moments.pivot) - moments.offset) * factor; };
+  const auto g = [&](size_t i) {
+    return double{dy.Value(i)} * ((weight.present() ? weight.Value(i) : 1) + call.weight_offset);
+  };
+  double sum_g = 0, sum_gz = 0;
+  for (size_t i = 0; i < call.cols; ++i) {
+    if (call.kind == FUSENORM_LAYER_NORM) sum_g += g(i);
+    sum_gz += g(i) * z(i);
+  }
+  for (size_t i = 0; i < call.cols; ++i) {
+    if (dweight != nullptr) dweight[i] = static_cast<float>(dweight[i] + dy.Value(i) * z(i));
+    if (dbias != nullptr) dbias[i] += dy.Value(i);
+    if (!dx.present()) continue;
+    const double value = factor * (g(i) - (sum_g + z(i) * sum_gz) / moments.count) +
+                         (dsum.present() ? dsum.Value(i) : 0);
+    VisitFloat(dx.type(), [&]<class T>(T) {
+      *static_cast<T*>(dx.At(i)) = FromFloat<T>(static_cast<float>(value));
+    });
+  }
+}
+
+template <bool kCentred>
+HWY_NOINLINE void RunRowGroup(const BackwardCall& call, Range rows) {
+  RowTerms terms[kGroupRows];
+  size_t first = rows.begin;  // Not yet written.
+  for (size_t row = rows.begin; row < rows.end; ++row) {
+    if (FindTerms<kCentred>(call, row, terms[row - first])) continue;
+    WriteRows<kCentred>(call, {first, row}, terms);
+    WriteRowInDouble(call, row, MomentsOfRow<kCentred>(call, row));
+    first = row + 1;
+  }
+  WriteRows<kCentred>(call, {first, rows.end}, terms);
 }
 
 void Pieces(const BackwardCall& call, Range pieces) {
-  for (size_t piece = pieces.begin; piece < pieces.end; ++piece) {
-    if (call.totals() != 0) std::fill(call.Sums(piece, 0), call.Sums(piece + 1, 0), 0.0f);
-    for (size_t row = piece * kPieceRows; row < std::min(call.rows, (piece + 1) * kPieceRows);
-         ++row) {
-      call.kind == FUSENORM_LAYER_NORM ? RunRow<true>(call, row) : RunRow<false>(call, row);
+  static_assert(kPieceRows % kGroupRows == 0);
+  const size_t end = std::min(call.rows, pieces.end * kPieceRows);
+  for (size_t row = pieces.begin * kPieceRows; row < end; row += kGroupRows) {
+    if (row % kPieceRows == 0 && call.totals() != 0) {
+      std::fill(call.Sums(row / kPieceRows, 0), call.Sums(row / kPieceRows + 1, 0), 0.0f);
     }
+    const Range rows{row, std::min(row + kGroupRows, end)};
+    call.kind == FUSENORM_LAYER_NORM ? RunRowGroup<true>(call, rows)
+                                     : RunRowGroup<false>(call, rows);
   }
 }
 

@@ -29,7 +29,7 @@ inline constexpr Golden kNormHashes[] = {
 
 inline constexpr Golden kBlockFusionHash = {10, 0x928D9FB77BE654F1};
 inline constexpr Golden kRopeHash = {11, 0x8CF88DADFC371055};
-inline constexpr Golden kBackwardHash = {12, 0x64DA977728DEDCC2};
+inline constexpr Golden kBackwardHash = {12, 0x7ACB22628535F5C0};
 
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
@@ -20,7 +21,7 @@ LAYER_NORM, RMS_NORM, L2_NORM = 0, 1, 2
 MOMENTS = np.dtype([("count", "u8"), ("mean", "f8"), ("m2", "f8")])
 """Welford's state for some values: how many, their mean, and their summed squared deviations."""
 
-_DIFFERENTIABLE = ("bias", "weight_offset", "round_normalized", "y_type")
+_DIFFERENTIABLE = frozenset(("bias", "weight_offset", "round_normalized", "y_type"))
 _FLOAT_TYPES = (None, "f32", "f16", "bf16")
 _NDARRAY = np.ndarray  # NumPy's module has a __getattr__, which slows every look-up in it.
 
@@ -209,30 +210,34 @@ def _new_result(x: Any, axis: int, y_type: str | None) -> Any:
 
 def _is_for_autograd(kind: int, options: Any, x: Any, *others: Any) -> bool:
     """Whether a gradient may be wanted of the call, and the backward pass can give it."""
-    if not is_tensor(x) or kind == L2_NORM or any(name not in _DIFFERENTIABLE for name in options):
+    if kind == L2_NORM or not is_tensor(x):
         return False
-    import torch
-
-    operands = [each for each in (x, *others, options.get("bias")) if each is not None]
-    wanted = torch.compiler.is_compiling() or (
-        torch.is_grad_enabled() and any(getattr(each, "requires_grad", False) for each in operands)
-    )
-    return wanted and all(map(is_tensor, operands)) and options.get("y_type") in _FLOAT_TYPES
+    if options:
+        if not _DIFFERENTIABLE.issuperset(options) or options.get("y_type") not in _FLOAT_TYPES:
+            return False
+        others = (*others, options.get("bias"))
+    torch = sys.modules["torch"]
+    learned = x.requires_grad
+    for each in others:
+        if isinstance(each, torch.Tensor):
+            learned = learned or each.requires_grad
+        elif each is not None:
+            return False
+    return bool((learned and torch.is_grad_enabled()) or torch.compiler.is_compiling())
 
 
 def _with_autograd(
     kind: int, x: Any, residual: Any, weight: Any, bias: Any, eps: float, axis: int, options: Any
 ) -> Any:
-    import torch
+    import fusenorm.torch._autograd as autograd
 
-    from .torch._autograd import norm
-
+    if not options:
+        return autograd.norm(kind, x, residual, weight, bias, eps, axis)
     y_type = options.get("y_type")
-    dtype = None if y_type is None else getattr(torch, DTYPES[y_type])
+    dtype = None if y_type is None else getattr(sys.modules["torch"], DTYPES[y_type])
     offset, rounds = options.get("weight_offset", 0.0), bool(options.get("round_normalized"))
-    return norm(
-        kind, x, residual, weight, options.get("bias", bias), eps, axis, offset, rounds, dtype
-    )
+    bias = options.get("bias", bias)
+    return autograd.norm(kind, x, residual, weight, bias, eps, axis, offset, rounds, dtype)
 
 
 def _norm(

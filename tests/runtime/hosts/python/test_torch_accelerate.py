@@ -80,7 +80,7 @@ def assert_alike(models, *arguments, **keywords):
 def test_text_encoders_match_at_every_position(family, attention, runs):
     models = pair(make(family, attn_implementation=attention))
     for mask in MASKS.values():
-        assert_alike(models, IDS, attention_mask=mask)
+        assert_alike(models, IDS, attention_mask=mask, token_type_ids=0 * IDS)
     assert runs == [IDS.numel()] * len(MASKS)
 
 

@@ -61,12 +61,12 @@ def _new_gradients(
     s: Tensor, axis: int, dtype: torch.dtype, wanted: list[bool]
 ) -> list[Tensor | None]:
     """Of s, weight and bias. Autograd rounds the last two to their own types."""
+    of_s, of_weight, of_bias = wanted
+    row = s.shape[axis:]
     return [
-        dense(s, None if dtype is s.dtype else dtype) if wanted[0] else None,
-        *(
-            s.new_empty(s.shape[axis:], dtype=torch.float32) if each else None
-            for each in wanted[1:]
-        ),
+        dense(s, None if dtype is s.dtype else dtype) if of_s else None,
+        s.new_empty(row, dtype=torch.float32) if of_weight else None,
+        s.new_empty(row, dtype=torch.float32) if of_bias else None,
     ]
 
 
@@ -140,15 +140,15 @@ def remember(ctx: Any, inputs: Any, output: Any) -> None:
 
 def gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> list[Tensor | None]:
     """Of x, the residual, the weight and the bias."""
-    kind, *settings = ctx.settings
-    of_x, of_residual, *of_parameters = ctx.learned
-    wanted = [of_x or of_residual, *of_parameters]
+    kind, eps, axis, offset, dtype = ctx.settings
+    of_x, of_residual, of_weight, of_bias = ctx.learned
+    (s, weight), wanted = ctx.saved_tensors, [of_x or of_residual, of_weight, of_bias]
     run: Any = _backward_op if recorded() else _backward
     if torch.is_grad_enabled():
         run = _differentiable_backward
-    found = iter(run(kind, *ctx.saved_tensors, dy, dsum, *settings, wanted))
-    dx, dweight, dbias = (next(found) if each else None for each in wanted)
-    return [dx if of_x else None, dx if of_residual else None, dweight, dbias]
+    found = run(kind, s, weight, dy, dsum, eps, axis, offset, dtype, wanted)
+    dbias, dweight = found.pop() if of_bias else None, found.pop() if of_weight else None
+    return [found[0] if of_x else None, found[0] if of_residual else None, dweight, dbias]
 
 
 def _of_all_arguments(ctx: Any, *results: Any) -> tuple[Tensor | None, ...]:

@@ -9,13 +9,15 @@ from torch import Tensor, nn
 Call = tuple[Tensor, Tensor | None, dict[str, Any]]
 """A layer's hidden states, its mask, and its other arguments."""
 
+# What transformers hands down to its layers and they do not read. Any other argument might matter.
+_PASSED_ON = ("position_ids", "token_type_ids", "use_cache", "num_items_in_batch")
+
 
 def _transformers_call(
     hidden_states: Any, attention_mask: Any = None, *more: Any, **rest: Any
 ) -> Call:
-    # Positions are in the hidden states and the mask by now, and a cache would be an argument too.
-    rest.pop("position_ids", None)
-    rest.pop("use_cache", None)
+    for name in _PASSED_ON:
+        rest.pop(name, None)
     return hidden_states, attention_mask, rest | {str(i): each for i, each in enumerate(more)}
 
 
