@@ -48,7 +48,7 @@ struct RowWork {
   size_t row_bytes;
   size_t most;  // Rows that a row group can hold.
   bool add;
-  bool light;  // Its loops do little but move the rows: float32 RMSNorm without an add.
+  bool light;  // Its loops do little but move the rows: float32 RMSNorm without an add or a bias.
   bool stream;
 };
 

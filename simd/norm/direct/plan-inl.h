@@ -123,12 +123,13 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
   const size_t rows = by_group ? call.groups : end - begin;
   bool stream = CanStream<T>(call, call.y);
   const bool add = call.residual.data != nullptr;
-  const RowWork work = {.rows = rows,
-                        .row_bytes = row_bytes,
-                        .most = kMaxStatBlocks / hwy::DivCeil(width, kStatBlock),
-                        .add = add,
-                        .light = sizeof(T) == 4 && call.kind != FUSENORM_LAYER_NORM && !add,
-                        .stream = stream};
+  const RowWork work = {
+      .rows = rows,
+      .row_bytes = row_bytes,
+      .most = kMaxStatBlocks / hwy::DivCeil(width, kStatBlock),
+      .add = add,
+      .light = sizeof(T) == 4 && call.kind != FUSENORM_LAYER_NORM && !add && !call.has_bias(),
+      .stream = stream};
   const RowSchedule schedule = rows == 1 ? RowSchedule{1, false} : ScheduleRows(*call.caches, work);
   const size_t group_rows = schedule.group_rows;
 
