@@ -19,11 +19,13 @@ need_llama_sources() {
 }
 
 # build_llama NAME TARGET...: builds llama.cpp as it comes, and sets LLAMA_BIN to its programs and
-# libraries. NAME is native, or avx2 to leave AVX-512 unused.
+# libraries. NAME is native, avx2 to leave AVX-512 unused, or loaded for a CPU backend that is
+# loaded at run time, as in llama.cpp's releases.
 build_llama() {
   need_llama_sources
   local folder=$LLAMA_PACKAGE/build-$1 options=()
   [[ $1 == native ]] || options=(-DGGML_NATIVE=OFF)
+  [[ $1 != loaded ]] || options+=(-DGGML_BACKEND_DL=ON)
   cmake -S "$LLAMA_CPP" -B "$folder" -G Ninja --log-level=ERROR -Wno-dev -DCMAKE_BUILD_TYPE=Release \
     -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF "${options[@]}" >/dev/null 2>"$folder.log" &&
     cmake --build "$folder" --target "${@:2}" >>"$folder.log" 2>&1 ||

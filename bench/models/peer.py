@@ -51,7 +51,7 @@ class LlamaCpp:
         self.api: Any = llama_cpp
         self.llama = llama_cpp.Llama(
             path,
-            n_ctx=2048,
+            n_ctx=1024 if "gpt2" in path else 2048,  # All that GPT-2 has learned.
             n_batch=2048,
             n_threads=threads,
             n_threads_batch=threads,

@@ -22,10 +22,11 @@ add_library(ggml-fusenorm MODULE angles.cc backend.cc graph_view.cc host_checks.
   plan.cc plugin.cc steps.cc weights.cc)
 target_include_directories(ggml-fusenorm SYSTEM PUBLIC ${ggml}/include ${ggml}/src)
 target_compile_definitions(ggml-fusenorm PRIVATE FUSENORM_GGML_VERSION="${version}")
-target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base)
+target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base ${CMAKE_DL_LIBS})
 set_target_properties(ggml-fusenorm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(APPLE)
   target_link_options(ggml-fusenorm PRIVATE LINKER:-undefined,dynamic_lookup)
 else()
-  target_link_options(ggml-fusenorm PRIVATE LINKER:--exclude-libs,ALL)
+  # Lazily, so that a program without ggml, such as a shell, still starts with it preloaded.
+  target_link_options(ggml-fusenorm PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,lazy)
 endif()

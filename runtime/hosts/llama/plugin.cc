@@ -1,5 +1,6 @@
 // What ggml loads: a device that offers llama.cpp a buffer type for its weights, and a backend.
 
+#include <dlfcn.h>
 #include <ggml-backend-impl.h>
 
 #include <stdexcept>
@@ -75,4 +76,17 @@ extern "C" FUSENORM_API ggml_backend_reg_t ggml_backend_init() {
     if (!reason.empty()) throw std::runtime_error("the plug-in stays out: " + reason);
   });
   return fits ? llama::Registration() : nullptr;
+}
+
+// Where llama.cpp's CPU backend is linked in, as by default, llama-server and most of its other
+// programs never read GGML_BACKEND_PATH. Named in LD_PRELOAD instead, we get this call first.
+extern "C" FUSENORM_API void llama_backend_init() {
+  const auto theirs = reinterpret_cast<void (*)()>(dlsym(RTLD_NEXT, "llama_backend_init"));
+  if (theirs == nullptr) return;
+  theirs();
+  Dl_info self{};
+  if (ggml_backend_reg_by_name(fusenorm::llama::kName) == nullptr &&
+      dladdr(fusenorm::llama::kName, &self) != 0) {
+    ggml_backend_load(self.dli_fname);
+  }
 }

@@ -84,12 +84,12 @@ def test_peak_memory_is_within_1_1_of_stocks(kind, loading):
 
 
 @contextlib.contextmanager
-def server(environment, log):
+def server(environment, log, *options, folder=BIN):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    command = [f"{BIN}/llama-server", "-m", smollm2("Q8_0"), "-t", "2", "--port", str(port)]
-    process = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
+    command = [f"{folder}/llama-server", "-m", smollm2("Q8_0"), "-t", "2", "--port", str(port)]
+    process = subprocess.Popen([*command, *options], env=environment, stdout=log, stderr=log)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def complete(prompt):
@@ -109,7 +109,25 @@ def server(environment, log):
         process.wait()
 
 
-def test_the_server_answers_several_clients_as_stock_does_with_default_flags(tmp_path):
+LOADED = os.environ["LLAMA_LOADED_BIN"]
+PRELOADED = os.environ | {"LD_PRELOAD": PLUGIN, "FUSENORM_LLAMA_VERBOSE": "1"}
+
+
+def test_a_program_without_ggml_starts_with_it_preloaded():
+    assert subprocess.run(["sh", "-c", "echo"], env=PRELOADED, capture_output=True).stdout == b"\n"
+
+
+@pytest.mark.parametrize(
+    ("environment", "options", "folder"),
+    [
+        (PRELOADED, [], BIN),
+        (PRELOADED | PLUGGED, ["--override-tensor", "^$=CPU"], BIN),
+        (PLUGGED | {"LD_LIBRARY_PATH": LOADED}, [], LOADED),
+        (PLUGGED, ["--device", "fusenorm"], BIN),
+    ],
+    ids=["preloaded", "both ways", "a loaded CPU backend", "mistaken for a GPU"],
+)
+def test_the_server_answers_several_clients_as_stock_does(environment, options, folder, tmp_path):
     prompts = [
         "1, 2, 3, 4, 5,",
         "Monday, Tuesday, Wednesday,",
@@ -118,12 +136,13 @@ def test_the_server_answers_several_clients_as_stock_does_with_default_flags(tmp
     ]
     answers = []
     with (tmp_path / "log").open("w") as log:
-        for environment in (os.environ, PLUGGED):
-            with server(environment, log) as complete, ThreadPoolExecutor(4) as clients:
+        for started in (server(os.environ, log), server(environment, log, *options, folder=folder)):
+            with started as complete, ThreadPoolExecutor(4) as clients:
                 answers.append(list(clients.map(complete, prompts)))
     assert answers[0][1].startswith(" Thursday")
     assert answers[1] == answers[0]
-    assert "fusenorm: took FLASH_ATTN_EXT" in (tmp_path / "log").read_text()
+    taken = "RMS_NORM" if "--device" in options else "FLASH_ATTN_EXT"
+    assert f"fusenorm: took {taken}" in (tmp_path / "log").read_text()
 
 
 OPS = "ADD,NORM,RMS_NORM,NORM_MUL_ADD,RMS_NORM_MUL_ADD,ADD_RMS_NORM,RMS_NORM_MUL_ROPE,ROPE,FLASH_ATTN_EXT"
