@@ -8,6 +8,8 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+# PyTorch allocates every activation. This keeps page faults out of its time.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 
 
 def rotation(contenders: Sequence[T], rounds: Iterable[int]) -> Iterator[tuple[int, T]]:

@@ -15,7 +15,7 @@ from statistics import median
 from bench.driver import PROGRAMS, ROOT
 from bench.driver.machine import describe_machine
 from bench.driver.markdown import Row, microseconds, publish, ratio, tables
-from bench.driver.turns import WorkerError
+from bench.driver.turns import KEEP_FREED_MEMORY, WorkerError
 
 _OWN_PROGRAMS = {
     "llama": [sys.executable, "-m", "bench.hosts.time_llama"],
@@ -41,7 +41,10 @@ def time_host(host: str) -> str:
     command = _OWN_PROGRAMS.get(host, [sys.executable, "-m", "bench.hosts.time_python", host])
     tests = f"{ROOT}/tests/runtime/hosts"  # For ort_minilm and published.
     path = f"{os.environ['PYTHONPATH']}:{tests}/onnxruntime:{tests}/torch"
-    done = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | {"PYTHONPATH": path})
+    environment = (
+        os.environ | {"PYTHONPATH": path} | (KEEP_FREED_MEMORY if host == "backward" else {})
+    )
+    done = subprocess.run(command, stdout=subprocess.PIPE, env=environment)
     if done.returncode:
         raise WorkerError(f"{host} ended with status {done.returncode}")
     return done.stdout.decode()

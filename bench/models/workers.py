@@ -14,13 +14,11 @@ from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
 from bench.driver import PROGRAMS
-from bench.driver.turns import Worker
+from bench.driver.turns import KEEP_FREED_MEMORY, Worker
 
 from .cases import DECODE, FOLDER, MOST_TOKENS, Model, Work
 
 IDS, OUTPUT = FOLDER / "ids.npy", FOLDER / "out.npy"
-# PyTorch allocates every activation. This keeps page faults out of its time.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**31)}
 FLOAT, EIGHT_BITS, FOUR_BITS = "float", "8-bit", "4-bit"
 
 

@@ -33,8 +33,8 @@ typedef struct fusenorm_model fusenorm_model;
 
 typedef struct fusenorm_model_options {
   size_t size; /* sizeof(fusenorm_model_options). */
-  int no_fuse; /* Nonzero leaves adds, norms and quantizing as separate nodes. The bits are the
-                  same. */
+  int no_fuse; /* Nonzero leaves adds, norms, RoPE and quantizing as separate nodes. The bits are
+                  the same. */
   /* Null keeps the stored types, and exact float32 arithmetic. "q8_0" quantizes each matrix whose
    * depth 32 divides, and the rows that it multiplies: faster, smaller and less accurate. */
   const char* weights;

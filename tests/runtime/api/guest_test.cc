@@ -91,7 +91,8 @@ TEST(Stack, NoCallUsesMoreThanTheHeaderSays) {
   size_t channels = 0;
   for (int i = 0; i < 300; ++i) {
     fusenorm_pool* pool = i % 2 == 0 ? &eager : nullptr;
-    Solve(RandomProblem(random), {.run = [&](const fusenorm_args& args) {
+    Solve(i % 3 == 0 ? RandomBlockFusion(random) : RandomProblem(random),
+          {.run = [&](const fusenorm_args& args) {
             rows = std::max(rows, StackUsedBy([&] { fusenorm_run(&args, pool); }));
             return FUSENORM_OK;
           }});

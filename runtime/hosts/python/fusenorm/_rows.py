@@ -157,7 +157,8 @@ def rms_norm_rope(
 ) -> ArrayT:
     """The RMSNorm of each head of [tokens, heads, size], whose first r values then rotate.
 
-    cos and sin are [tokens, r / 2]. Value i pairs with i + r / 2, or if `interleaved`, 2i with 2i + 1.
+    cos and sin are [tokens, r / 2]. Pair i is values i and i + r / 2, or if `interleaved`, 2i and
+    2i + 1.
     """
     y = empty("x", x) if out is None else writable("out", out)
     _native.rms_norm_rope(x, weight, cos, sin, eps, weight_offset, bool(interleaved), y)

@@ -145,7 +145,8 @@ def test_the_server_answers_several_clients_as_stock_does(environment, options, 
     assert f"fusenorm: took {taken}" in (tmp_path / "log").read_text()
 
 
-OPS = "ADD,NORM,RMS_NORM,NORM_MUL_ADD,RMS_NORM_MUL_ADD,ADD_RMS_NORM,RMS_NORM_MUL_ROPE,ROPE,FLASH_ATTN_EXT"
+OPS = "ADD,NORM,RMS_NORM,NORM_MUL_ADD,RMS_NORM_MUL_ADD,ADD_RMS_NORM"
+OPS += ",RMS_NORM_MUL_ROPE,ROPE,FLASH_ATTN_EXT"
 PRODUCTS = "MUL_MAT,MUL_MAT_VEC_FUSION,GET_ROWS"
 
 

@@ -1,4 +1,4 @@
-"""RMSNorm with RoPE, norm-add-norm, adaLN and the L2 norm, and the models that use the first two."""
+"""RMSNorm with RoPE, norm-add-norm, adaLN and the L2 norm, and the models that use them."""
 
 import expected
 import fusenorm

@@ -3,13 +3,12 @@
 import copy
 import pickle
 
+import fusenorm
 import gguf
 import numpy as np
 import pytest
 import torch
 import transformers
-
-import fusenorm
 from fusenorm import PackedMatrix, attention, product
 
 Q8_0 = gguf.GGMLQuantizationType.Q8_0

@@ -218,6 +218,7 @@ CHANGES = {
     ),
     "in place": lambda m: dense(m).weight[3, 5].add_(9),
     "through data": lambda m: dense(m).weight.data[3, 5].add_(9),
+    "a row's sign": lambda m: dense(m).weight.data[3, 1:13].neg_(),
     "through numpy": lambda m: dense(m).bias.detach().numpy().fill(0),
     "new data": lambda m: setattr(dense(m).weight, "data", dense(m).weight.flip(0)),
     "new parameter": lambda m: setattr(dense(m), "bias", nn.Parameter(tensor(32))),

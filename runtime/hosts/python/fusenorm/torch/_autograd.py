@@ -33,7 +33,7 @@ def norm(
     if recorded():
         results = _forward_op(*arguments)
     elif torch.is_grad_enabled():
-        results = _Norm.apply(*arguments)  # type: ignore[no-untyped-call]
+        results = _Norm.apply(*arguments)
     else:
         results = _forward(*arguments)
     return results[0] if residual is None else tuple(results)

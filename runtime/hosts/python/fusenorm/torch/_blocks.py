@@ -96,7 +96,7 @@ def _class_of(module: nn.Module) -> type:
         vars(type(module)).get("original", type(module))
         if isinstance(module, Fused)
         else type(module)
-    )  # type: ignore[no-any-return]
+    )
 
 
 def _check_module(module: nn.Module) -> None:

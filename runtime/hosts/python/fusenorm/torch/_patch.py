@@ -42,7 +42,8 @@ def patch(model: nn.Module) -> Report:
     """Makes the model's norms run on fusenorm, in place.
 
     A swapped module runs its original forward where a tensor is not a plain float32, float16 or
-    bfloat16 one on the CPU, as does a GroupNorm that needs gradients. Patching twice changes nothing.
+    bfloat16 one on the CPU, as does a GroupNorm that needs gradients. Patching twice changes
+    nothing.
     """
     require_module(model)
     report = Report({}, {})
@@ -87,7 +88,7 @@ def _swap(module: nn.Module) -> str:
     """Returns why it could not, if so."""
     if isinstance(module, _modules.Fused):
         return ""
-    original = type(module)
+    original: Any = type(module)
     form = None if original in _TORCH else recognize(module, original)
     if isinstance(form, str):
         return form
@@ -152,7 +153,7 @@ def _unfused_class(swapped: type) -> Any:
     return type(swapped.__name__.replace("Fused", ""), bases, dict(vars(swapped)))
 
 
-def new_fused(original: type) -> nn.Module:
+def new_fused(original: type) -> Any:
     """For pickle and deepcopy, which cannot find the swapped classes by name."""
     return object.__new__(_unpickled_class(original))
 

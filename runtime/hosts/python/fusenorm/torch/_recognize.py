@@ -121,7 +121,7 @@ class _Probe:
         return Form(self.eps, self.weighted, offset, keeps_layout, tuple(types))
 
     @torch.inference_mode(False)
-    @torch.enable_grad()  # type: ignore[no-untyped-call]
+    @torch.enable_grad()
     def _has_plain_gradients(self, offset: float) -> bool:
         x = self.x[1:3].clone().requires_grad_()
         weight = None if self.weight is None else nn.Parameter(self.weight.clone())

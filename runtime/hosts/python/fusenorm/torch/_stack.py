@@ -109,7 +109,7 @@ def _run_nested(blocks: Blocks, x: Tensor) -> Tensor | None:
     if x.layout is not torch.strided or 0 in lengths:
         return None
     result = blocks(torch.cat(sequences), lengths, lengths)
-    return torch.nested.as_nested_tensor(list(result.split(lengths)))
+    return torch.nested.as_nested_tensor(list(torch.split(result, lengths)))
 
 
 def _kept_tokens(mask: Any, batch: int, tokens: int) -> Tensor | None:

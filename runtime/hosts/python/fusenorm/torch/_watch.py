@@ -10,7 +10,7 @@ from torch.nn.modules import module as torch_module
 
 # torch counts no write that goes through `.data` or NumPy, so those are looked for. Reading every
 # weight takes about as long as running a few dozen tokens.
-_SAMPLES = 128  # Of each parameter, at each call.
+_SAMPLES = 128  # Of each matrix, at each call.
 _TOKENS_BETWEEN_SUMS = 1024
 _BYTES_ALWAYS_SUMMED = 4 << 20
 
@@ -39,21 +39,27 @@ class Watch:
         self.modules = [module for layer in layers.children() for module in layer.modules()]
         self.parameters = list(layers.parameters())
         self._layers = layers
-        self._configs = list(
+        self._configs: list[Any] = list(
             {id(m.config): m.config for m in self.modules if "config" in vars(m)}.values()
         )
         # As they will be when the blocks may run.
         self._attributes = [vars(module) | {"training": False} for module in self.modules]
         self._members = [dict(each) for each in self._member_dicts()]
         self._marks = self._read_marks()
-        self._words: list[Tensor] = []
+        self._sampled: list[Tensor] = []
 
     def remember_values(self) -> None:
         """For float32 weights on the CPU."""
-        self._words = [each.detach().view(torch.int32) for each in self.parameters]
-        self._sampled = [_sample(each) for each in self._words]
+        values = [each.detach() for each in self.parameters]
+        self._sampled = [_sample(each) for each in values]
+        self._matrices = [each for each in values if each.dim() == 2]
+        widest = max(each.shape[1] for each in self._matrices)
+        generator = torch.Generator().manual_seed(0)
+        self._factors = 1 + torch.rand(
+            widest, generator=generator, dtype=torch.float32, device="cpu"
+        )
         self._samples, self._sums = torch.cat(self._sampled), self._read_sums()
-        self._small = sum(each.nbytes for each in self._words) <= _BYTES_ALWAYS_SUMMED
+        self._small = sum(each.nbytes for each in values) <= _BYTES_ALWAYS_SUMMED
         self._tokens = 0
 
     def changed(self, layers: nn.Module, tokens: int) -> bool:
@@ -70,14 +76,15 @@ class Watch:
         return not same or self._read_marks() != self._marks or self._values_changed(tokens)
 
     def _values_changed(self, tokens: int) -> bool:
-        if not self._words:
+        if not self._sampled:
             return False
         if not torch.equal(torch.cat(self._sampled), self._samples):
             return True
         self._tokens += tokens
         if self._tokens < _TOKENS_BETWEEN_SUMS and not self._small:
             return False
-        if not torch.equal(self._read_sums(), self._sums):
+        # The order of a sum, and so its last bits, may change with the threads.
+        if not (self._read_sums() - self._sums).abs().max() <= 2e-6 * self._sums.abs().max():
             return True
         self._tokens = 0
         return False
@@ -102,15 +109,16 @@ class Watch:
         ]
 
     def _read_sums(self) -> Tensor:
-        """Of the bits, so that any change to one value shows."""
-        return torch.stack([each.sum(dtype=torch.int32) for each in self._words])
+        """Of each row, with a factor for each column, so that values that swap places show too."""
+        with torch.autocast("cpu", enabled=False):
+            return torch.cat([each @ self._factors[: each.shape[1]] for each in self._matrices])
 
 
-def _sample(words: Tensor) -> Tensor:
+def _sample(values: Tensor) -> Tensor:
     """A view of values from all over a vector or matrix, even one that is stored transposed."""
-    if words.dim() == 1:
-        return words
-    step = words.numel() // _SAMPLES | 1
-    while math.gcd(step, words.numel()) != 1:
+    if values.dim() == 1:
+        return values
+    step = values.numel() // _SAMPLES | 1
+    while math.gcd(step, values.numel()) != 1:
         step += 2
-    return words.as_strided(((words.numel() - 1) // step + 1,), (step,))
+    return values.as_strided(((values.numel() - 1) // step + 1,), (step,))
