@@ -2,7 +2,7 @@
 
 #include "simd/matmul/low_bit-inl.h"
 
-FUSENORM_BEGIN_TARGET
+namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE {
 
 const LowBitKernels kLowBitKernels = {
     .q4_0 = LowBitKernel<LowBitStep<QuantBlockQ4_0, OneScale>>::kKernel,
@@ -12,4 +12,4 @@ const LowBitKernels kLowBitKernels = {
     .q6_k = LowBitKernel<LowBitStep<QuantBlockQ6_K, ByteScales>>::kKernel,
 };
 
-FUSENORM_END_TARGET
+}  // namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE

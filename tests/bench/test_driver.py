@@ -25,7 +25,8 @@ from bench.hosts.suite import rows
         ("--hosts mpi numpy", "host:mpi host:numpy"),
         (
             "--hosts",
-            "host:numpy host:smollm2 host:minilm host:onnxruntime host:ggml host:llama host:mpi",
+            "host:numpy host:smollm2 host:minilm host:accelerate host:backward host:onnxruntime "
+            "host:ggml host:llama host:mpi",
         ),
     ],
 )

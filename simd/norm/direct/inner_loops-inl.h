@@ -230,6 +230,7 @@ HWY_INLINE Sums ReadStatBlock(const Unread<T>& stat_block, float pivot, size_t c
   const size_t end = count - kChunk;
   if constexpr (kAdd) {
     T last[kChunk];
+    asm("" : "=m"(last));  // As in Around.
     if (HWY_UNLIKELY(count % kChunk != 0)) {
       const T* x_row = kAddend != Addend::kPlain && stat_block.x_row != nullptr
                            ? stat_block.x_row + end
