@@ -25,7 +25,7 @@ using DotInput = int16_t;
 #else
 using DotInput = int32_t;
 #endif
-inline constexpr size_t kDotDepth = sizeof(int32_t) / sizeof(DotInput);
+inline constexpr size_t kDotDepth = 4 / sizeof(DotInput);
 
 // VNNI's weights are unsigned, so they are stored with this added.
 #ifdef FUSENORM_VNNI
