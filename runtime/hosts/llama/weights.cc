@@ -2,7 +2,6 @@
 
 #include <ggml-backend-impl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -59,28 +58,30 @@ Weights* PackedWeightsUnder(const ggml_tensor* tensor) {
   return weights != nullptr && weights->layout == Weights::kPacked ? weights : nullptr;
 }
 
-// Whether the bytes are of a file that is mapped shared, whose pages can be dropped with no loss.
-bool IsSharedMapping(uintptr_t begin, size_t bytes) {
+// The bounds of the shared mapping of a file that holds the bytes, if one does. Its pages can be
+// dropped with no loss.
+std::optional<std::pair<uintptr_t, uintptr_t>> SharedMappingOf(uintptr_t begin, size_t bytes) {
   std::ifstream maps("/proc/self/maps");
   uintptr_t low = 0, high = 0;
   char dash = 0;
   for (std::string rest; maps >> std::hex >> low >> dash >> high && std::getline(maps, rest);) {
-    if (low <= begin && begin + bytes <= high) return rest.starts_with(" r--s");
+    if (low <= begin && begin + bytes <= high && rest.starts_with(" r--s")) return {{low, high}};
   }
-  return false;
+  return std::nullopt;
 }
 
 // llama.cpp keeps the whole file resident while it loads, so a plain copy would double the memory.
 void MoveIn(void* to, const void* from, size_t bytes) {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
   const auto address = reinterpret_cast<uintptr_t>(from);
-  const bool drop = bytes > page && IsSharedMapping(address, bytes);
+  const auto mapping = SharedMappingOf(address, bytes);
   for (size_t done = 0; done < bytes; done += kHugePage) {
     const size_t count = std::min(kHugePage, bytes - done);
     std::memcpy(static_cast<char*>(to) + done, static_cast<const char*>(from) + done, count);
-    const uintptr_t first = (address + done) / page * page;
-    if (drop)
-      madvise(reinterpret_cast<void*>(first), address + done + count - first, MADV_DONTNEED);
+    if (!mapping) continue;
+    // Reading one page may have brought back a huge page of its neighbours.
+    const uintptr_t first = std::max(mapping->first, (address + done) / kHugePage * kHugePage);
+    const uintptr_t end = std::min(mapping->second, GGML_PAD(address + done + count, kHugePage));
+    madvise(reinterpret_cast<void*>(first), end - first, MADV_DONTNEED);
   }
 }
 
