@@ -37,7 +37,10 @@ ggml_backend_dev_t Device() {
     calls.get_buffer_type = WeightsBufferType;
     // llama.cpp asks only where to put a weight, since the backend answers as the CPU.
     calls.supports_op = [](ggml_backend_dev_t, const ggml_tensor* op) {
-      return CanReadPacked(op) && !GgmlHasMatrixInstructions();
+      // A norm's weight that stayed in the file would keep a huge page of it resident.
+      const bool row = (op->op == GGML_OP_MUL || op->op == GGML_OP_ADD) &&
+                       ggml_is_vector(op->src[1]) && op->src[1]->type == GGML_TYPE_F32;
+      return (row || CanReadPacked(op)) && !GgmlHasMatrixInstructions();
     };
     calls.supports_buft = [](ggml_backend_dev_t, ggml_backend_buffer_type_t type) {
       return ggml_backend_dev_supports_buft(CpuDevice(), type);
