@@ -22,7 +22,8 @@ class GuardedBuffer {
     mapping_ = mmap(nullptr, length_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping_ == MAP_FAILED) throw std::bad_alloc();
     data_ = static_cast<uint8_t*>(mapping_) + page;
-    if (mprotect(data_, inner, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
+    // QEMU refuses a length of 0.
+    if (inner != 0 && mprotect(data_, inner, PROT_READ | PROT_WRITE) != 0) throw std::bad_alloc();
     if (!at_start) data_ += inner - bytes;
   }
   ~GuardedBuffer() { munmap(mapping_, length_); }
