@@ -111,6 +111,14 @@ def test_second_derivatives_are_right(name, route):
     )
 
 
+def test_a_patched_module_still_takes_a_batch_of_gradients():
+    module, x = torch.nn.LayerNorm(8), tensor(3, 8)
+    twin = copy.deepcopy(module)
+    fusenorm.torch.patch(twin)
+    jacobian = torch.autograd.functional.jacobian
+    torch.testing.assert_close(jacobian(twin, x, vectorize=True), jacobian(module, x))
+
+
 def test_options_axes_and_mixed_types_have_gradients():
     x, weight = tensor(4, 5, 6, dtype=torch.bfloat16).mT, tensor(6, 5)
     assert_gradients(

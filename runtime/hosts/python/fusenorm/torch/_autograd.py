@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 
 from .. import _native
 from .._rows import LAYER_NORM
-from ._modes import recorded
+from ._modes import recorded, transformed
 
 
 def dense(x: Tensor, dtype: torch.dtype | None = None) -> Tensor:
@@ -100,7 +101,7 @@ def _differentiable_backward(
     dtype: torch.dtype,
     wanted: list[bool],
 ) -> list[Tensor]:
-    """The same in torch's float64 operators, for second derivatives."""
+    """The same in torch's float64 operators, for second derivatives and batches of gradients."""
     axes, d, dy = tuple(range(axis % s.dim(), s.dim())), s.double(), dy.double()
     g = dy * (weight_offset + (1 if weight is None else weight.double()))
     if kind == LAYER_NORM:
@@ -144,7 +145,8 @@ def gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> list[Tensor |
     of_x, of_residual, of_weight, of_bias = ctx.learned
     (s, weight), wanted = ctx.saved_tensors, [of_x or of_residual, of_weight, of_bias]
     run: Any = _backward_op if recorded() else _backward
-    if torch.is_grad_enabled():
+    batched = is_legacy_batchedtensor(dy) or (dsum is not None and is_legacy_batchedtensor(dsum))
+    if torch.is_grad_enabled() or batched or transformed():
         run = _differentiable_backward
     found = run(kind, s, weight, dy, dsum, eps, axis, offset, dtype, wanted)
     dbias, dweight = found.pop() if of_bias else None, found.pop() if of_weight else None
