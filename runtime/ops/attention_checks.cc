@@ -84,9 +84,7 @@ AttentionCall ResolveAttentionShape(const fusenorm_attention_args& args) {
     Fail(FUSENORM_INVALID_ARGUMENT, "kv_heads is %zu: it must divide heads, %zu", call.kv_heads,
          call.heads);
   }
-  if (!std::isfinite(call.scale)) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "scale is %g: it must be finite", call.scale);
-  }
+  RequireFinite("scale", call.scale);
   if (call.scale == 0) call.scale = static_cast<float>(1 / std::sqrt(call.head_dim));
   if (call.soft_cap != 0 && !(std::isnormal(call.soft_cap) && call.soft_cap > 0)) {
     Fail(FUSENORM_INVALID_ARGUMENT, "soft_cap is %g: it must be positive and finite, or 0 for none",

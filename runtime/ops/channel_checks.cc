@@ -42,9 +42,8 @@ void CheckOptions(const fusenorm_channel_args& args) {
 bool ResolveChannelCall(simd::ChannelCall& call) {
   CheckOptions(call);
   if (call.batch == 0 || call.channels == 0 || call.spatial == 0) return false;
-  if (call.x.data == nullptr || call.y.data == nullptr) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "%s.data is null", call.x.data == nullptr ? "x" : "y");
-  }
+  RequireData("x", call.x.data);
+  RequireData("y", call.y.data);
   const char* const product = "batch * channels * spatial";
   const size_t values =
       CheckedProduct(CheckedProduct(call.batch, call.channels, product), call.spatial, product);

@@ -118,9 +118,9 @@ void MergeNormMoments(fusenorm_moments* into, const fusenorm_moments* from, size
 void RunWeightNorm(size_t rows, size_t cols, fusenorm_input v, fusenorm_input g, fusenorm_output w,
                    Pool* pool) {
   if (rows == 0 || cols == 0) return;
-  if (v.data == nullptr || g.data == nullptr || w.data == nullptr) {
-    Fail(FUSENORM_INVALID_ARGUMENT, "%s.data is null", !v.data ? "v" : !g.data ? "g" : "w");
-  }
+  RequireData("v", v.data);
+  RequireData("g", g.data);
+  RequireData("w", w.data);
   Operands operands;
   const Operands::Set direction = operands.AddMatrix("v", v, rows, cols);
   operands.AddVector("g", g, rows);

@@ -135,7 +135,7 @@ bool ResolveNormCall(NormCall& call) {
   const size_t rows = call.rows;
   const size_t cols = call.cols;
   if (rows == 0 || cols == 0) return false;
-  if (call.x.data == nullptr) Fail(FUSENORM_INVALID_ARGUMENT, "x.data is null");
+  RequireData("x", call.x.data);
 
   Operands operands;
   Operands::Set addends = operands.AddMatrix("x", call.x, rows, cols);
@@ -148,7 +148,7 @@ bool ResolveNormCall(NormCall& call) {
     if (call.sum.data != nullptr) FloatInfo("sum", call.sum.type);
     operands.AddOutputArray("moments", call.moments_out, statistics);
   } else {
-    if (call.y.data == nullptr) Fail(FUSENORM_INVALID_ARGUMENT, "y.data is null");
+    RequireData("y", call.y.data);
     operands.AddVector("weight", call.weight, call.weight_cols);
     operands.AddVector("bias", call.bias, call.weight_cols);
     operands.AddInputArray("moments", call.moments, statistics);

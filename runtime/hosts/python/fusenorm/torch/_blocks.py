@@ -64,9 +64,9 @@ class Blocks:
 def pack(family: Family, layers: Sequence[nn.Module], weights: str | None) -> Blocks:
     """Raises UnfitError unless float32 blocks give what the layers do in inference."""
     modules = [module for layer in layers for module in layer.modules()]
-    modes = {module: module.training for module in modules if module.training}
+    training = [module for module in modules if module.training]
     try:
-        for module in modes:
+        for module in training:
             module.training = False
         with torch.no_grad(), torch.device("cpu"), torch.autocast("cpu", enabled=False):
             for module in modules:
@@ -83,7 +83,7 @@ def pack(family: Family, layers: Sequence[nn.Module], weights: str | None) -> Bl
     except (AttributeError, TypeError, ValueError, RuntimeError) as error:
         raise UnfitError(f"its layers cannot be read as blocks ({error})") from error
     finally:
-        for module in modes:
+        for module in training:
             module.training = True
 
 
