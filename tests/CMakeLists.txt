@@ -38,7 +38,8 @@ fusenorm_test(norm KERNELS EACH_TARGET SOURCES
   runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc)
 target_link_libraries(norm_test PRIVATE fusenorm_references)
 fusenorm_test(steps KERNELS EACH_TARGET SOURCES
-  simd/matmul/product_test.cc simd/attention/attention_test.cc runtime/ops/bad_steps_test.cc
+  simd/matmul/product_test.cc simd/matmul/product_bits_test.cc
+  simd/attention/attention_test.cc runtime/ops/bad_steps_test.cc
   simd/norm/backward_test.cc simd/norm/rope_test.cc)
 target_link_libraries(steps_test PRIVATE fusenorm_references)
 

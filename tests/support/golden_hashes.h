@@ -34,6 +34,14 @@ inline constexpr Golden kBackwardHash = {12, 0x7ACB22628535F5C0};
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 
 inline constexpr Golden kProductHash = {5, 0x58A94C9947C63B28};
+// The seed is the type.
+inline constexpr Golden kWeightTypeHashes[] = {
+    {FUSENORM_F32, 0x8F5D0E8CA9A0B704},  {FUSENORM_F16, 0xCDFF0C801786CD5B},
+    {FUSENORM_BF16, 0xF992BA9C9565D82},  {FUSENORM_Q8_0, 0x10D20B97ECA091A6},
+    {FUSENORM_Q4_0, 0x7DA54C079F771C1C}, {FUSENORM_Q5_0, 0x962CEC991449D70D},
+    {FUSENORM_Q4_K, 0xC9714AA609E38581}, {FUSENORM_Q5_K, 0x85D60EAE9DF78F04},
+    {FUSENORM_Q6_K, 0xB96578B274D73D78},
+};
 inline constexpr Golden kAttentionHash = {6, 0xC8D4A2FA382D8F0C};
 
 // Whole models, in float32 and then in Q8_0. Their seeds draw the tokens.
