@@ -45,7 +45,7 @@ build_plugin() {
 # check_llama PYTEST_ARGUMENT...: after build_llama.
 check_llama() {
   need_python pytest numpy torch transformers sentencepiece diskcache jinja2 huggingface_hub
-  build_plugin llama_graph_test llama_own_buffers llama_other_version
+  build_plugin llama_graph_test llama_other_ggml
   "$HOSTS_BUILD/tests/runtime/hosts/llama_graph_test" --gtest_brief=1
   FUSENORM_LLAMA_TESTS=$HOSTS_BUILD/tests/runtime/hosts HF_HUB_DISABLE_PROGRESS_BARS=1 \
     python -m pytest -q "$@"

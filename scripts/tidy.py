@@ -12,7 +12,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ALSO_AS_BASELINE = ("pipeline.cc", "q8_0.cc", "q8_k.cc")
+ALSO_AS_BASELINE = ("pipeline.cc", "q8_0.cc", "q8_k.cc", "formats.cc")
 # For sources that only projects outside this build compile.
 PUBLIC_FLAGS = ["-Iruntime/include", "-Wall", "-Wextra"]
 

@@ -1,4 +1,5 @@
 include(dispatch/targets.cmake)
+include(formats/formats.cmake)
 set(FUSENORM_TARGETS ${FUSENORM_TARGETS} PARENT_SCOPE)
 fusenorm_layer(simd KERNELS SOURCES dispatch/caches.cc dispatch/target.cc)
 
@@ -10,16 +11,19 @@ fusenorm_kernel_family(RopeKernels KERNELS TARGETS avx512 avx2 neon SOURCES norm
 fusenorm_kernel_family(ChannelKernels KERNELS TARGETS avx512 avx2 neon SOURCES channel/channels.cc)
 
 # The tile's loop loses 3% when it straddles more cache lines than it needs.
-fusenorm_kernel_family(MatmulKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
-  SOURCES matmul/float.cc matmul/multiply.cc matmul/pack.cc)
-fusenorm_kernel_family(Int8Kernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
-  SOURCES matmul/q8_0.cc)
-fusenorm_kernel_family(LowBitKernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
-  SOURCES matmul/low_bit.cc)
+fusenorm_kernel_family(ProductKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
+  SOURCES product/float.cc product/multiply.cc product/pack.cc)
+fusenorm_kernel_family(NarrowKernels KERNELS TARGETS avx512_bf16 OPTIONS -falign-loops=64
+  SOURCES product/narrow.cc)
+fusenorm_kernel_family(FormatKernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
+  OPTIONS -falign-loops=64 -fno-tree-slp-vectorize SOURCES product/formats.cc)
+fusenorm_layer(product_blocking KERNELS SOURCES product/blocking.cc)
 fusenorm_kernel_family(AttentionKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
   SOURCES attention/attention.cc)
 fusenorm_kernel_family(PointwiseKernels TARGETS avx512 avx2 neon SOURCES pointwise/pointwise.cc)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
 file(CONFIGURE OUTPUT ${generated}/simd/dispatch/target_list.h CONTENT "${target_list}\n")
+file(CONFIGURE OUTPUT ${generated}/simd/base/format_list.h CONTENT "${format_list}\n")
+file(CONFIGURE OUTPUT ${generated}/simd/formats/all-inl.h CONTENT "${format_includes}")
 target_include_directories(fusenorm_base INTERFACE ${generated})

@@ -27,9 +27,12 @@ endfunction()
 
 add_library(fusenorm_references OBJECT support/matrix.cc support/norm_problem.cc
   support/random_problem.cc support/norm_reference.cc support/channel_problem.cc
-  support/guarded_rows.cc support/product_problem.cc support/attention_problem.cc)
+  support/guarded_rows.cc support/quant_blocks.cc support/product_problem.cc
+  support/attention_problem.cc)
 target_link_libraries(fusenorm_references PUBLIC fusenorm_base GTest::gtest)
 target_compile_options(fusenorm_references PRIVATE -O2)
+set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+set_source_files_properties(support/quant_blocks.cc PROPERTIES COMPILE_DEFINITIONS ${fixtures})
 
 # These two are what the emulated targets run, so they hold nothing large and no threads.
 fusenorm_test(norm KERNELS EACH_TARGET SOURCES
@@ -38,7 +41,7 @@ fusenorm_test(norm KERNELS EACH_TARGET SOURCES
   runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc)
 target_link_libraries(norm_test PRIVATE fusenorm_references)
 fusenorm_test(steps KERNELS EACH_TARGET SOURCES
-  simd/matmul/product_test.cc simd/matmul/product_bits_test.cc
+  simd/product/product_test.cc simd/product/product_bits_test.cc simd/product/packing_test.cc
   simd/attention/attention_test.cc runtime/ops/bad_steps_test.cc
   simd/norm/backward_test.cc simd/norm/rope_test.cc)
 target_link_libraries(steps_test PRIVATE fusenorm_references)
@@ -60,8 +63,6 @@ target_link_libraries(error_table PRIVATE fusenorm_kernels)
 foreach(program large_input_test pool_test sharding_test guest_test error_table)
   target_link_libraries(${program} PRIVATE fusenorm_references)
 endforeach()
-
-set(fixtures FUSENORM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 # Someone's plug-in, which is nothing but the kernels. Not a MODULE, which Zig cannot link for macOS.
 add_library(test_plugin SHARED runtime/api/plugin.c)

@@ -19,6 +19,7 @@ HOSTS = (
     "onnxruntime",
     "ggml",
     "llama",
+    "product",
     "mpi",
 )
 _SUITES = {
@@ -76,6 +77,9 @@ def parse_options(arguments: Sequence[str]) -> Namespace:
     add("--build-only", action="store_true", help="install and build, and time nothing")
     if suite == "hosts":
         add("hosts", nargs="*", type=_names(HOSTS), help=f"default: {' '.join(HOSTS)}")
+        cases = "only matching cases of llama and product"
+        add("--filter", type=_pattern, default="", metavar="REGEX", help=cases)
+        add("--docs", action="store_true", help="record those two in bench/results/ and the docs")
     else:
         add("--no-build", action="store_true", help="time the programs as they were last built")
         add("--filter", type=_pattern, default="", metavar="REGEX", help="only matching cases")
@@ -97,7 +101,7 @@ def parse_options(arguments: Sequence[str]) -> Namespace:
     options = parser.parse_args([word for word in arguments if word != f"--{suite}"])
     if suite == "hosts":
         options.hosts = [host for listed in options.hosts for host in listed] or HOSTS
-    if options.docs:
+    if options.docs and suite == "norms":
         if options.filter:
             parser.error("--docs needs a whole run, without --filter")
         options.peers = options.peers or PEERS

@@ -17,8 +17,11 @@ from bench.driver.machine import describe_machine
 from bench.driver.markdown import Row, microseconds, publish, ratio, tables
 from bench.driver.turns import KEEP_FREED_MEMORY, WorkerError
 
+from . import record
+
 _OWN_PROGRAMS = {
     "llama": [sys.executable, "-m", "bench.hosts.time_llama"],
+    "product": [f"{PROGRAMS}/hosts/time_product"],
     "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
     # bench/run exports the function.
     "mpi": ["bash", "-c", 'run_ranks 2 "$0"', f"{PROGRAMS}/hosts/time_mpi"],
@@ -26,19 +29,19 @@ _OWN_PROGRAMS = {
 
 
 def rows(host: str, output: str) -> Iterator[Row]:
-    """The gain is the median ratio within a round, which drift affects least."""
     for line in map(json.loads, output.splitlines()):
         first, *_ = line["seconds"].values()
         for variant, seconds in line["seconds"].items():
-            gain = ratio(median(old / new for old, new in zip(first, seconds, strict=True)))
+            gain = ratio(record.gain(first, seconds))
             row = {"Host": host, "Case": line["case"], "Variant": variant}
             row["Microseconds"] = microseconds(median(seconds))
             yield row if seconds is first else row | {"Gain": gain}
 
 
-def time_host(host: str) -> str:
+def time_host(host: str, pattern: str) -> str:
     print(f"timing {host}", file=sys.stderr)
     command = _OWN_PROGRAMS.get(host, [sys.executable, "-m", "bench.hosts.time_python", host])
+    command = [*command, pattern] if host in record.PAGES else command
     tests = f"{ROOT}/tests/runtime/hosts"  # For ort_minilm and published.
     path = f"{os.environ['PYTHONPATH']}:{tests}/onnxruntime:{tests}/torch"
     environment = (
@@ -51,5 +54,10 @@ def time_host(host: str) -> str:
 
 
 def run(options: Namespace) -> None:
-    body = [row for host in options.hosts for row in rows(host, time_host(host))]
+    outputs = {host: time_host(host, options.filter) for host in options.hosts}
+    body = [row for host, output in outputs.items() for row in rows(host, output)]
     publish(options.out, f"Timed on {describe_machine()}.", tables(body))
+    if options.docs:
+        for host in record.PAGES.keys() & outputs.keys():
+            record.save(host, outputs[host], ROOT)
+            (ROOT / record.PAGES[host]).write_text(record.page(host, ROOT))

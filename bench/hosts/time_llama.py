@@ -1,55 +1,88 @@
-"""llama-bench with the plug-in and without, in turns. bench/run has built both."""
+"""llama-bench with the plug-in and without, in turns: time_llama.py [REGEX]
+
+bench/run has built both. If FUSENORM_LLAMA_EARLIER names another build of the plug-in, that takes
+turns too.
+"""
 
 import json
 import os
+import re
 import subprocess
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
 from bench.driver.machine import CORES
 from bench.driver.turns import rotation
 from bench.models.cases import FOLDER, MODELS
 from bench.models.workers import gguf_of
 
-ROUNDS = 3
-FILES = (("smollm2", "Q8_0"), ("smollm2", "Q4_0"), ("wide", "Q8_0"), ("wide", "Q4_K_M"))
-# llama-bench's prompt, steps and depth.
-WORKS = {"prefill 512": (512, 0, 0), "decode": (0, 64, 0), "decode at 2,048": (0, 32, 2048)}
-STOCK_ON, STOCK_OFF, PLUGGED = "stock, -fa on", "stock, -fa off", "plug-in"
+from . import shapes
 
 
-def seconds_a_token(path: str, work: tuple[int, int, int], variant: str) -> float:
-    """The median of three repetitions."""
-    options = {"-m": path, "-t": CORES, "-r": 3, "-o": "json"}
-    options |= dict(zip(("-p", "-n", "-d"), work, strict=True))
-    options["-fa"] = {STOCK_ON: "on", STOCK_OFF: "off", PLUGGED: "auto"}[variant]
+class Work(NamedTuple):
+    """llama-bench's options, and how many turns each variant has."""
+
+    prompt: int
+    steps: int = 0
+    depth: int = 0
+    repetitions: int = 3
+    rounds: int = 5
+
+
+WORKS = {"prompt": Work(512, repetitions=2, rounds=3), "decoding": Work(0, 16, rounds=9)}
+BATCHES = {f"batch of {n}": Work(n, repetitions=9) for n in (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)}
+SMALL_FILES = (("smollm2", "Q8_0"), ("smollm2", "Q4_0"), ("wide", "Q8_0"), ("wide", "Q4_K_M"))
+SMALL_WORKS = {
+    "prompt": Work(512),
+    "decoding": Work(0, 32, rounds=9),
+    "batch of 4": Work(4, repetitions=45, rounds=9),
+    "decoding at 2,048": Work(0, 32, 2048, rounds=3),
+}
+STOCK = {"stock, -fa on": "on", "stock, -fa off": "off"}
+PLUGINS = {"plug-in": "FUSENORM_LLAMA_PLUGIN", "earlier plug-in": "FUSENORM_LLAMA_EARLIER"}
+
+
+def seconds_a_token(path: Path, work: Work, variant: str) -> float:
+    options = {"-m": path, "-t": CORES, "-o": "json", "-fa": STOCK.get(variant, "auto")}
+    options |= dict(zip(("-p", "-n", "-d", "-r"), work, strict=False))
     command = [
         f"{os.environ['LLAMA_BIN']}/llama-bench",
         *(str(w) for o in options.items() for w in o),
     ]
-    plugin = (
-        {"GGML_BACKEND_PATH": os.environ["FUSENORM_LLAMA_PLUGIN"]} if variant == PLUGGED else {}
-    )
+    plugin = {"GGML_BACKEND_PATH": os.environ[PLUGINS[variant]]} if variant in PLUGINS else {}
     done = subprocess.run(command, env=os.environ | plugin, capture_output=True, check=True)
     (result,) = json.loads(done.stdout)
-    if ("fusenorm" in result["backends"]) != (variant == PLUGGED):
+    if ("fusenorm" in result["backends"]) != (variant in PLUGINS):
         raise RuntimeError(f"{variant} ran on {result['backends']}: {done.stderr.decode()}")
     return 1 / float(median(result["samples_ts"]))
 
 
-def cases() -> Iterator[tuple[str, dict[str, list[float]]]]:
-    """Stock counts at its better setting."""
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    for name, kind in FILES:
-        path = str(gguf_of(next(model for model in MODELS if model.name == name), kind))
-        for title, work in WORKS.items():
-            seconds: dict[str, list[float]] = {STOCK_ON: [], PLUGGED: [], STOCK_OFF: []}
-            for _, variant in rotation(list(seconds), range(ROUNDS)):
-                seconds[variant].append(seconds_a_token(path, work, variant))
-            better = min((STOCK_ON, STOCK_OFF), key=lambda variant: median(seconds[variant]))
-            yield f"{name} {kind}, {title}", {each: seconds[each] for each in (better, PLUGGED)}
+def cases() -> Iterator[tuple[str, str, str, Work]]:
+    """The model, its file's type, and the work with its title."""
+    for kind in shapes.FILES:
+        works = WORKS | (BATCHES if kind == "Q4_K_M" else {})
+        yield from (("8B", kind, *work) for work in works.items())
+    yield from ((*file, *work) for file in SMALL_FILES for work in SMALL_WORKS.items())
+
+
+def samples(name: str, kind: str, work: Work) -> dict[str, list[float]]:
+    """Stock comes first, and counts at its better setting."""
+    model = next((model for model in MODELS if model.name == name), None)
+    path = gguf_of(model, kind) if model else shapes.shape_file(kind)
+    plugins = [variant for variant, variable in PLUGINS.items() if variable in os.environ]
+    on, off = STOCK
+    seconds: dict[str, list[float]] = {variant: [] for variant in (on, *plugins, off)}
+    for _, variant in rotation(list(seconds), range(work.rounds)):
+        seconds[variant].append(seconds_a_token(path, work, variant))
+    better = min(STOCK, key=lambda variant: median(seconds[variant]))
+    return {variant: seconds[variant] for variant in (better, *plugins)}
 
 
 if __name__ == "__main__":
-    for case, samples in cases():
-        print(json.dumps({"case": case, "seconds": samples}), flush=True)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for name, kind, title, work in cases():
+        if re.search("".join(sys.argv[1:]), case := f"{name} {kind}, {title}"):
+            print(json.dumps({"case": case, "seconds": samples(name, kind, work)}), flush=True)

@@ -5,6 +5,7 @@
 #include <new>
 
 #include "runtime/api/guard.h"
+#include "simd/base/types.h"
 #include "simd/dispatch/target.h"
 
 namespace fusenorm {
@@ -51,4 +52,12 @@ const char* fusenorm_compiled_target(size_t index, int* supported) {
   if (index >= targets.size()) return nullptr;
   if (supported != nullptr) *supported = targets[index].supported ? 1 : 0;
   return targets[index].name;
+}
+
+const char* fusenorm_type_name(fusenorm_type type, size_t* values, size_t* bytes) {
+  if (!fusenorm::IsKnown(type)) return nullptr;
+  const fusenorm::TypeInfo& info = fusenorm::InfoOf(type);
+  if (values != nullptr) *values = info.values;
+  if (bytes != nullptr) *bytes = info.bytes;
+  return info.name;
 }

@@ -36,7 +36,7 @@ class ProductArgs {
 fusenorm_status fusenorm_matrix_bytes(const fusenorm_matrix* matrix, size_t* bytes) {
   return Guard([&] {
     RequireNonNull(bytes, "bytes");
-    *bytes = fusenorm::ResolveShape("matrix", ReadSized(matrix, "matrix")).bytes();
+    *bytes = fusenorm::BytesToPack(ReadSized(matrix, "matrix"));
   });
 }
 
@@ -51,6 +51,14 @@ fusenorm_status fusenorm_unpack(const fusenorm_matrix* matrix, size_t first_row,
                                 fusenorm_output weights, fusenorm_pool* pool) {
   return Guard([&] {
     fusenorm::RunUnpack(ReadSized(matrix, "matrix"), {first_row, first_row + rows}, weights, pool);
+  });
+}
+
+fusenorm_status fusenorm_product_workspace_bytes(const fusenorm_product_args* args, size_t threads,
+                                                 size_t* bytes) {
+  return Guard([&] {
+    RequireNonNull(bytes, "bytes");
+    *bytes = fusenorm::ProductWorkspaceBytes(ProductArgs(args).get(), threads);
   });
 }
 
@@ -71,6 +79,7 @@ fusenorm_status fusenorm_convert(size_t rows, size_t cols, fusenorm_input x, fus
 fusenorm_status fusenorm_product_kernel(fusenorm_type type, const char** name) {
   return Guard([&] {
     RequireNonNull(name, "name");
-    *name = fusenorm::RequireKernel("", type).name;
+    fusenorm::CheckWeightType(nullptr, type);
+    *name = fusenorm::simd::KernelFor(type).name;
   });
 }

@@ -7,9 +7,9 @@
 
 namespace fusenorm {
 
-void RunLookUp(std::span<const simd::PackedMatrix* const> tables, std::span<const Tensor> indices,
+void RunLookUp(std::span<const simd::Matrix* const> tables, std::span<const Tensor> indices,
                float scale, size_t tokens, const Tensor& y, Pool* pool) {
-  const auto unpack = simd::ActiveMatmulKernels().unpack;
+  const auto convert = simd::ActiveProductKernels().convert;
   const auto add = simd::ActivePointwiseKernels().add;
   constexpr size_t kRun = 1024;
   const size_t nanos = tokens * y.cols;
@@ -20,7 +20,8 @@ void RunLookUp(std::span<const simd::PackedMatrix* const> tables, std::span<cons
       float term[kRun];
       for (size_t i = 0; i < tables.size(); ++i) {
         const auto row = static_cast<size_t>(indices[i].Index(token));
-        unpack(*tables[i], row, cols, FUSENORM_F32, i == 0 ? sum : term);
+        convert(tables[i]->At(row, cols.begin), tables[i]->type, cols.size(), FUSENORM_F32,
+                i == 0 ? sum : term);
         if (i > 0) add(sum, term, cols.size(), sum);
       }
       for (size_t c = 0; c < cols.size() && scale != 1; ++c) sum[c] *= scale;

@@ -7,12 +7,12 @@
 
 #include "runtime/ops/tensor.h"
 #include "runtime/parallel/pool.h"
-#include "simd/matmul/matmul.h"
+#include "simd/product/product.h"
 
 namespace fusenorm {
 
 // Each token's y is `scale` times the sum of one row of each table, which that table's index names.
-void RunLookUp(std::span<const simd::PackedMatrix* const> tables, std::span<const Tensor> indices,
+void RunLookUp(std::span<const simd::Matrix* const> tables, std::span<const Tensor> indices,
                float scale, size_t tokens, const Tensor& y, Pool* pool);
 
 }  // namespace fusenorm

@@ -71,7 +71,7 @@ std::string Enumerator(const TypeInfo& info) {
   return name;
 }
 
-constexpr bool IsOutput(fusenorm_type type) { return IsKnown(type) && !IsLowBit(type); }
+constexpr bool IsOutput(fusenorm_type type) { return IsRowType(type) || type == FUSENORM_I8; }
 
 [[noreturn, gnu::cold]] void FailOnOutputType(const NormCall& call) {
   if (IsOutput(call.y.type)) {
@@ -81,7 +81,7 @@ constexpr bool IsOutput(fusenorm_type type) { return IsKnown(type) && !IsLowBit(
   }
   std::string known;
   for (const TypeInfo& info : kTypeTable) {
-    if (!IsOutput(static_cast<fusenorm_type>(&info - kTypeTable))) continue;
+    if (!IsOutput(static_cast<fusenorm_type>(&info - kTypeTable.data()))) continue;
     known += (known.empty() ? "" : ", ") + Enumerator(info);
   }
   Fail(FUSENORM_INVALID_ARGUMENT, "y.type is %d: it must be one of FUSENORM%s", call.y.type,

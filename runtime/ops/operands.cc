@@ -34,6 +34,14 @@ const TypeInfo& FloatOrQ8Info(const char* name, fusenorm_type type, const char* 
     Fail(FUSENORM_INVALID_ARGUMENT, "%s.type is %d: it must be FUSENORM_F32, _F16, _BF16 or _Q8_0",
          name, type);
   }
+  return RowInfo(name, type, cols_name, cols);
+}
+
+const TypeInfo& RowInfo(const char* name, fusenorm_type type, const char* cols_name, size_t cols) {
+  if (!IsRowType(type)) {
+    Fail(FUSENORM_INVALID_ARGUMENT,
+         "%s.type is %d: it must be FUSENORM_F32, _F16, _BF16, _Q8_0 or _Q8_K", name, type);
+  }
   const TypeInfo& info = InfoOf(type);
   if (cols % info.values != 0) {
     Fail(FUSENORM_INVALID_ARGUMENT, "%s is %zu: %s.type %s needs a multiple of its block of %zu",

@@ -35,6 +35,9 @@ inline const TypeInfo& FloatInfo(const char* name, fusenorm_type type) {
 const TypeInfo& FloatOrQ8Info(const char* name, fusenorm_type type, const char* cols_name,
                               size_t cols);
 
+// The same, for rows that may be Q8_K too.
+const TypeInfo& RowInfo(const char* name, fusenorm_type type, const char* cols_name, size_t cols);
+
 inline void RequireData(const char* name, const void* data) {
   if (data == nullptr) Fail(FUSENORM_INVALID_ARGUMENT, "%s.data is null", name);
 }

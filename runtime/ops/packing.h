@@ -1,6 +1,6 @@
-// Packed matrices: checks a caller's description of one, packs and unpacks it, and converts
-// rows for it. Each throws Failure, before it writes anything, if an argument is wrong. product.h
-// has the contracts.
+// Matrices: checks a caller's description of one, packs and unpacks it, and converts rows for it.
+// Each throws Failure, before it writes anything, if an argument is wrong. product.h has the
+// contracts.
 
 #ifndef FUSENORM_RUNTIME_OPS_PACKING_H_
 #define FUSENORM_RUNTIME_OPS_PACKING_H_
@@ -10,16 +10,19 @@
 #include "fusenorm/product.h"
 #include "runtime/ops/operands.h"
 #include "runtime/parallel/pool.h"
-#include "simd/matmul/matmul.h"
+#include "simd/product/product.h"
 
 namespace fusenorm {
 
-const simd::ProductKernel& RequireKernel(const char* name, fusenorm_type type);
+// `name` is that of the matrix, or null.
+void CheckWeightType(const char* name, fusenorm_type type);
 
-// Checks its type and shape alone. `name` is what the caller calls it.
-simd::PackedMatrix ResolveShape(const char* name, const fusenorm_matrix& matrix);
-// Checks its memory too.
-simd::PackedMatrix ResolveMatrix(const char* name, const fusenorm_matrix& matrix);
+// Checks its type and shape alone.
+simd::Matrix ResolveShape(const char* name, const fusenorm_matrix& matrix);
+// Checks its memory too, which joins the operands, and sets its stride.
+simd::Matrix ResolveMatrix(const char* name, const fusenorm_matrix& matrix, Operands& operands);
+
+size_t BytesToPack(const fusenorm_matrix& matrix);
 
 // Fails if the part holds a weight that `type` refuses, and names it as stored: `name`[row, col],
 // where the part's values start at row `first_stored_row`.

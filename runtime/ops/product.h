@@ -11,6 +11,7 @@
 
 namespace fusenorm {
 
+size_t ProductWorkspaceBytes(const fusenorm_product_args& args, size_t threads);
 void RunProduct(const fusenorm_product_args& args, Pool* pool);
 void RunProductShard(const fusenorm_product_args& args, size_t index, size_t count);
 

@@ -3,11 +3,14 @@
 #ifndef FUSENORM_SIMD_BASE_TYPES_H_
 #define FUSENORM_SIMD_BASE_TYPES_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <utility>
 
 #include "fusenorm/fusenorm.h"
+#include "simd/base/format_list.h"
 
 namespace fusenorm {
 
@@ -29,50 +32,41 @@ struct TypeInfo {
   constexpr size_t BytesOf(size_t count) const { return count / values * bytes; }
 };
 
-// By fusenorm_type. A type without a row here is refused at the front door.
-inline constexpr TypeInfo kTypeTable[] = {
-    {"f32", 1, 4, 4},       //
-    {"f16", 1, 2, 2},       //
-    {"bf16", 1, 2, 2},      //
-    {"i8", 1, 1, 1},        //
-    {"q8_0", 32, 34, 2},    //
-    {"q8_k", 256, 292, 4},  //
-    {"q4_0", 32, 18, 2},    //
-    {"q5_0", 32, 22, 2},    //
-    {"q4_k", 256, 144, 2},  //
-    {"q5_k", 256, 176, 2},  //
-    {"q6_k", 256, 210, 2},  //
-};
-
-// The labels of the types that only weights have.
-#define FUSENORM_LOW_BIT_CASES \
-  case FUSENORM_Q4_0:          \
-  case FUSENORM_Q5_0:          \
-  case FUSENORM_Q4_K:          \
-  case FUSENORM_Q5_K:          \
-  case FUSENORM_Q6_K
+#define FUSENORM_FORMAT_CASE(NAME, ...) case FUSENORM_##NAME:
 
 // The labels of every type that is not a float. No switch over types has a default, so the compiler
 // names each one that a new type has to join.
-#define FUSENORM_QUANTIZED_CASES \
-  case FUSENORM_I8:              \
-  case FUSENORM_Q8_0:            \
-  case FUSENORM_Q8_K:            \
-    FUSENORM_LOW_BIT_CASES
+#define FUSENORM_QUANTIZED_CASES                 \
+  FUSENORM_FOR_EACH_FORMAT(FUSENORM_FORMAT_CASE) \
+  case FUSENORM_I8:                              \
+  case FUSENORM_Q8_K
 
-constexpr bool IsKnown(fusenorm_type type) {
-  return static_cast<size_t>(type) < std::size(kTypeTable);
-}
+// By fusenorm_type. A type without a row here is refused at the front door.
+inline constexpr auto kTypeTable = [] {
+  using Row = std::pair<fusenorm_type, TypeInfo>;
+#define FUSENORM_FORMAT_ROW(NAME, name, values, bytes) \
+  {FUSENORM_##NAME, {#name, values, bytes, 2 - (bytes) % 2}},
+  constexpr Row kRows[] = {
+      {FUSENORM_F32, {"f32", 1, 4, 4}},       {FUSENORM_F16, {"f16", 1, 2, 2}},
+      {FUSENORM_BF16, {"bf16", 1, 2, 2}},     {FUSENORM_I8, {"i8", 1, 1, 1}},
+      {FUSENORM_Q8_K, {"q8_k", 256, 292, 4}}, FUSENORM_FOR_EACH_FORMAT(FUSENORM_FORMAT_ROW)};
+#undef FUSENORM_FORMAT_ROW
+  std::array<TypeInfo, std::size(kRows)> table{};
+  for (const auto& [type, info] : kRows) table.at(type) = info;
+  return table;
+}();
 
-constexpr bool IsLowBit(fusenorm_type type) {
+constexpr bool IsKnown(fusenorm_type type) { return static_cast<size_t>(type) < kTypeTable.size(); }
+
+// Whether it is one of the quantized formats of weights.
+constexpr bool IsFormat(fusenorm_type type) {
   switch (type) {
-  FUSENORM_LOW_BIT_CASES:
+    FUSENORM_FOR_EACH_FORMAT(FUSENORM_FORMAT_CASE)
     return true;
     case FUSENORM_F32:
     case FUSENORM_F16:
     case FUSENORM_BF16:
     case FUSENORM_I8:
-    case FUSENORM_Q8_0:
     case FUSENORM_Q8_K:
       break;
   }
@@ -96,6 +90,13 @@ constexpr bool IsFloat(fusenorm_type type) {
       break;
   }
   return false;
+}
+
+constexpr bool IsWeightType(fusenorm_type type) { return IsFloat(type) || IsFormat(type); }
+
+// Whether a product's x can have it.
+constexpr bool IsRowType(fusenorm_type type) {
+  return IsFloat(type) || type == FUSENORM_Q8_0 || type == FUSENORM_Q8_K;
 }
 
 // For a type that IsFloat.

@@ -37,6 +37,8 @@
 #define FUSENORM_UNROLL _Pragma("GCC unroll 32")
 #endif
 
+#define FUSENORM_ROLLED _Pragma("GCC unroll 1")
+
 // After a lambda's parameters: GCC does not give lambdas the target's instructions by itself.
 #define FUSENORM_LAMBDA HWY_ATTR __attribute__((always_inline))
 

@@ -60,6 +60,15 @@ bool HasInt8Dot() {
 #endif
 }
 
+bool HasBf16Dot() {
+#if defined(__x86_64__)
+  __builtin_cpu_init();
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 size_t ChooseAmong(std::span<const Target> choices) {
   for (const Target& target : CompiledTargets().subspan(ActiveTarget())) {
     for (size_t i = 0; i < choices.size() && target.supported; ++i) {

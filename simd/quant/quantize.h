@@ -29,19 +29,7 @@ QuantizeFunction QuantizeQ8_0, QuantizeQ8_K;
 
 // Null for a type that has no quant blocks, or only weights have.
 inline QuantizeFunction* QuantizerOf(fusenorm_type type) {
-  switch (type) {
-    case FUSENORM_Q8_0:
-      return QuantizeQ8_0;
-    case FUSENORM_Q8_K:
-      return QuantizeQ8_K;
-    case FUSENORM_F32:
-    case FUSENORM_F16:
-    case FUSENORM_BF16:
-    case FUSENORM_I8:
-    FUSENORM_LOW_BIT_CASES:
-      break;
-  }
-  return nullptr;
+  return type == FUSENORM_Q8_0 ? QuantizeQ8_0 : type == FUSENORM_Q8_K ? QuantizeQ8_K : nullptr;
 }
 
 FUSENORM_END_TARGET

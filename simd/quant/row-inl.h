@@ -1,4 +1,4 @@
-// Consecutive values of a float type or Q8_0, to and from float32.
+// Consecutive values of a type that IsRowType, to and from float32.
 
 #ifndef FUSENORM_SIMD_QUANT_ROW_INL_H_
 #define FUSENORM_SIMD_QUANT_ROW_INL_H_
@@ -6,27 +6,36 @@
 #include <algorithm>
 
 #include "simd/quant/q8_0.h"
+#include "simd/quant/q8_k.h"
 #include "simd/quant/quantize.h"
 #include "simd/vec/chunk-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
-// Exact.
+HWY_INLINE void ScaleCodes(const int8_t* codes, size_t count, float scale, float* to) {
+  for (size_t i = 0; i < count; i += kLanes) {
+    const auto some = hn::LoadU(hn::Rebind<int8_t, FloatTag>(), codes + i);
+    Narrow(hn::Mul(hn::ConvertTo(df, hn::PromoteTo(di, some)), hn::Set(df, scale)), to + i);
+  }
+}
+
+// Exact, but for the rounding of Q8_K's scale times a code.
 HWY_INLINE void WidenRow(const void* from, fusenorm_type type, size_t count, float* to) {
   if (IsFloat(type)) {
     return ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
       OutputElements(to, FUSENORM_F32).Store(InputElements(from, type).Load(i, n), i, n);
     });
   }
-  const auto* quant_block = static_cast<const QuantBlockQ8_0*>(from);
-  for (size_t i = 0; i < count; i += kChunk, ++quant_block) {
-    const Floats scale = hn::Set(df, ToFloat(F16{quant_block->scale}));
-    StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-                 const auto codes =
-                     hn::LoadU(hn::Rebind<int8_t, FloatTag>(), quant_block->codes + k * kLanes);
-                 return hn::Mul(hn::ConvertTo(df, hn::PromoteTo(di, codes)), scale);
-               }),
-               to + i);
+  if (type == FUSENORM_Q8_0) {
+    const auto* block = static_cast<const QuantBlockQ8_0*>(from);
+    for (size_t i = 0; i < count; i += QuantBlockQ8_0::kValues, ++block) {
+      ScaleCodes(block->codes, QuantBlockQ8_0::kValues, ToFloat(F16{block->scale}), to + i);
+    }
+  } else {
+    const auto* block = static_cast<const QuantBlockQ8_K*>(from);
+    for (size_t i = 0; i < count; i += QuantBlockQ8_K::kValues, ++block) {
+      ScaleCodes(block->codes, QuantBlockQ8_K::kValues, block->scale, to + i);
+    }
   }
 }
 
@@ -38,9 +47,9 @@ HWY_INLINE void NarrowRow(const float* from, size_t count, fusenorm_type type, v
     });
   }
   for (size_t i = 0; i < count; i += kQuantizedAtOnce) {
-    QuantizeQ8_0(from + i, std::min(kQuantizedAtOnce, count - i),
-                 static_cast<QuantBlockQ8_0*>(to) + i / kChunk,
-                 {reinterpret_cast<uintptr_t>(from), 0});
+    QuantizerOf(type)(from + i, std::min(kQuantizedAtOnce, count - i),
+                      static_cast<std::byte*>(to) + InfoOf(type).BytesOf(i),
+                      {reinterpret_cast<uintptr_t>(from), 0});
   }
 }
 

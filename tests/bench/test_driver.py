@@ -26,7 +26,7 @@ from bench.hosts.suite import rows
         (
             "--hosts",
             "host:numpy host:smollm2 host:minilm host:accelerate host:backward host:onnxruntime "
-            "host:ggml host:llama host:mpi",
+            "host:ggml host:llama host:product host:mpi",
         ),
     ],
 )

@@ -40,13 +40,14 @@ GuardedMatrix::GuardedMatrix(fusenorm_type type, size_t outputs, size_t inputs)
 
 ProductShape RandomProductShape(Seeded& random) {
   ProductShape shape;
-  shape.weight_type = random.OneIn(2) ? FUSENORM_Q8_0 : random.FloatType();
-  if (random.OneIn(3)) shape.weight_type = kLowBitTypes[random.Below(std::size(kLowBitTypes))];
-  shape.x_type = random.OneIn(2) ? FUSENORM_Q8_0 : random.FloatType();
-  shape.rows = 1 + random.Below(random.Pick<size_t>({1, 9, 30}));
-  shape.outputs = random.OneIn(2) ? 32 * (1 + random.Below(4)) : 1 + random.Below(100);
+  shape.weight_type =
+      random.OneIn(4) ? random.FloatType() : Formats()[random.Below(Formats().size())];
+  shape.x_type = random.OneIn(3) ? FUSENORM_Q8_0 : random.FloatType();
+  if (ValuesTogether(shape.weight_type) != 32 && random.OneIn(4)) shape.x_type = FUSENORM_Q8_K;
+  shape.rows = 1 + random.Below(random.Pick<size_t>({2, 9, 30}));
+  shape.outputs = random.OneIn(2) ? 32 * (1 + random.Below(3)) : 1 + random.Below(70);
   const size_t unit = std::max(ValuesTogether(shape.weight_type), ValuesTogether(shape.x_type));
-  shape.inputs = unit * (1 + random.Below(unit == 256 ? 3 : 320 / unit));
+  shape.inputs = unit * (1 + random.Below(unit == 256 ? 5 : 600 / unit));
   shape.bias_type = random.FloatType();
   shape.biased = random.OneIn(2);
   shape.gated = random.OneIn(3);
@@ -55,13 +56,29 @@ ProductShape RandomProductShape(Seeded& random) {
   return shape;
 }
 
-ProductProblem::Layer::Layer(Seeded& random, const ProductShape& shape)
-    : matrix(shape.weight_type, shape.outputs, shape.inputs), shifts(shape.outputs) {
+void RunWithWorkspace(fusenorm_product_args args, fusenorm_pool* pool, size_t threads) {
+  args.workspace_bytes = WorkspaceBytes(args, threads) + 3;
+  const GuardedBuffer memory(args.workspace_bytes, /*at_start=*/false);
+  args.workspace = std::memset(memory.data(), GuardedRows::kUnwritten, args.workspace_bytes);
+  Run(args, pool);
+}
+
+Bytes Multiply(const fusenorm_matrix* weights, size_t rows, fusenorm_input x,
+               fusenorm_type y_type) {
+  Bytes y(rows * BytesOf(y_type, weights->outputs));
+  fusenorm_product_args args = fusenorm_product_args_init(weights, rows);
+  args.x = x;
+  args.y = Output(y.data(), y_type);
+  Run(args);
+  return y;
+}
+
+ProductProblem::Layer::Layer(Seeded& random, const ProductShape& shape) : shifts(shape.outputs) {
   const Bytes dense = RandomValues(random, shape.weight_type, shape.outputs * shape.inputs,
                                    1 / std::sqrt(static_cast<double>(shape.inputs)));
   weights = ValuesOf(shape.weight_type, dense);
-  const GuardedRows rows(random, shape.weight_type, shape.outputs, dense);
-  fusenorm::Check(fusenorm_pack(matrix.get(), 0, shape.outputs, rows.input(), nullptr));
+  rows.emplace(random, shape.weight_type, shape.outputs, dense);
+  matrix = fusenorm_matrix_of(rows->input(), shape.outputs, shape.inputs);
   if (!shape.biased) return;
   const Bytes values = RandomValues(random, shape.bias_type, shape.outputs);
   bias.emplace(random, shape.bias_type, 1, values);
@@ -72,21 +89,21 @@ ProductProblem::ProductProblem(Seeded& random, const ProductShape& shape)
     : shape_(shape), layer_(random, shape) {
   if (shape.gated) gate_.emplace(random, shape);
   const size_t count = shape.rows * shape.inputs;
-  const bool will_be_quantized =
-      ValuesTogether(shape.weight_type) > 1 && shape.x_type != FUSENORM_Q8_0;
-  const Bytes x = will_be_quantized ? ValuesOnQ8Steps(random, shape.x_type, count)
-                                    : RandomValues(random, shape.x_type, count);
+  const size_t together = ValuesTogether(shape.weight_type);
+  const Bytes x = together > 1 && ValuesTogether(shape.x_type) == 1
+                      ? ValuesOnQ8Steps(random, shape.x_type, count, together)
+                      : RandomValues(random, shape.x_type, count);
   x_.emplace(random, shape.x_type, shape.rows, x);
   x_values_ = ValuesOf(shape.x_type, x);
 }
 
 Bytes ProductProblem::Solve(Seeded& random, fusenorm_type y_type, const Runner& run) const {
   const GuardedRows y(random, y_type, shape_.rows, shape_.outputs);
-  fusenorm_product_args args = fusenorm_product_args_init(layer_.matrix.get(), shape_.rows);
+  fusenorm_product_args args = fusenorm_product_args_init(&layer_.matrix, shape_.rows);
   if (x_) args.x = x_->input();
   args.y = y.output();
   if (layer_.bias) args.bias = layer_.bias->input();
-  if (gate_) args.gate = gate_->matrix.get();
+  if (gate_) args.gate = &gate_->matrix;
   if (gate_ && gate_->bias) args.gate_bias = gate_->bias->input();
   args.activation = shape_.activation;
   args.soft_cap = shape_.activation == FUSENORM_APPLY_SOFT_CAP ? kCap : 0;

@@ -13,7 +13,7 @@ namespace fusenorm::test {
 
 double Activate(double x, fusenorm_function activation, double cap = 0);
 
-// A packed matrix that ends at a guard page. Its memory starts as NaNs.
+// Memory for fusenorm_pack that ends at a guard page. Its memory starts as NaNs.
 class GuardedMatrix {
  public:
   GuardedMatrix(fusenorm_type type, size_t outputs, size_t inputs);
@@ -38,6 +38,13 @@ struct ProductShape {
 
 ProductShape RandomProductShape(Seeded& random);
 
+// On the pool, with a workspace that ends at a guard page and starts anywhere.
+void RunWithWorkspace(fusenorm_product_args args, fusenorm_pool* pool = nullptr,
+                      size_t threads = 1);
+// A float32 y, unless `y_type` says otherwise, on the calling thread.
+Bytes Multiply(const fusenorm_matrix* weights, size_t rows, fusenorm_input x,
+               fusenorm_type y_type = FUSENORM_F32);
+
 class ProductProblem {
  public:
   using Runner = std::function<void(const fusenorm_product_args&)>;
@@ -53,7 +60,8 @@ class ProductProblem {
   struct Layer {
     Layer(Seeded& random, const ProductShape& shape);
 
-    GuardedMatrix matrix;
+    std::optional<GuardedRows> rows;
+    fusenorm_matrix matrix;
     std::optional<GuardedRows> bias;
     Doubles weights;
     Doubles shifts;

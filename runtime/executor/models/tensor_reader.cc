@@ -80,17 +80,18 @@ NormWeights TensorReader::Norm(const std::string& module, NormWeights settings) 
 
 Vocabulary TensorReader::DeclareVocabulary(WeightStore& store, const std::string& module,
                                            size_t tokens, size_t hidden, bool tied) {
-  const auto declare = [&](Packing packing, const std::string& name) {
-    return store.Declare(packing, {TakeMatrix(name, tokens, hidden, /*transposed=*/false)});
+  const auto declare = [&](const std::string& name) {
+    return store.Declare(Packing::kStacked,
+                         {TakeMatrix(name, tokens, hidden, /*transposed=*/false)});
   };
   const std::string embedding = prefix_ + module + ".weight";
   const std::string nested_head = "language_model.lm_head.weight";
   const std::string head = Has(nested_head) ? nested_head : "lm_head.weight";
   if (!tied || (Has(embedding) && Has(head))) {
-    return {declare(Packing::kRows, embedding), declare(Packing::kStacked, head)};
+    return {declare(embedding), declare(head)};
   }
   // A writer that drops duplicates may have kept either name.
-  const Linear* both = declare(Packing::kStacked, Has(head) ? head : embedding);
+  const Linear* both = declare(Has(head) ? head : embedding);
   return {both, both};
 }
 

@@ -9,7 +9,7 @@
 #include "runtime/ops/packing.h"
 #include "runtime/parallel/shard.h"
 #include "simd/base/types.h"
-#include "simd/matmul/matmul.h"
+#include "simd/product/product.h"
 
 namespace fusenorm {
 namespace {
@@ -17,7 +17,9 @@ namespace {
 // Rows are read in row groups that stay in L2 until they are packed.
 constexpr size_t kRowGroupBytes = 256 << 10;
 
-size_t BytesOf(const Linear& matrix) { return RoundUp(matrix.bytes(), kCacheLineBytes); }
+size_t BytesOf(const Linear& matrix) {
+  return RoundUp(matrix.outputs * matrix.stride, kCacheLineBytes);
+}
 
 size_t StoredRows(const MatrixSource& source) {
   return source.transposed ? source.inputs : source.outputs;
@@ -40,14 +42,14 @@ void WeightStore::Part::Pack(size_t first, size_t count) const {
   if (source.transposed) std::swap(part.rows, part.inputs);
   part.rows = {first_row + part.rows.begin, first_row + part.rows.end};
   CheckWeights(source.name.c_str(), first, part, matrix->type);
-  simd::ActiveMatmulKernels().pack(*matrix, part);
+  simd::ActiveProductKernels().pack(*matrix, part);
 }
 
-Linear& WeightStore::Stack(Packing packing, fusenorm_type type, std::span<MatrixSource> sources) {
+Linear& WeightStore::Stack(fusenorm_type type, std::span<MatrixSource> sources) {
   Linear& matrix = matrices_.emplace_back();
   matrix.type = type;
-  matrix.kernel = packing == Packing::kRows ? nullptr : simd::KernelFor(type);
   matrix.inputs = sources[0].inputs;
+  matrix.stride = matrix.row_bytes();
   for (MatrixSource& source : sources) {
     if (!source.bias.empty()) {
       matrix.bias.resize(matrix.outputs);
@@ -66,9 +68,9 @@ const Linear* WeightStore::Declare(Packing packing, std::vector<MatrixSource> so
     if (source.type != type) type = FUSENORM_F32;
   }
   if (quantizes_ && sources[0].inputs % InfoOf(FUSENORM_Q8_0).values == 0) type = FUSENORM_Q8_0;
-  if (packing != Packing::kGated) return &Stack(packing, type, sources);
-  const Linear& gate = Stack(packing, type, std::span(sources).first(1));
-  Linear& matrix = Stack(packing, type, std::span(sources).last(1));
+  if (packing != Packing::kGated) return &Stack(type, sources);
+  const Linear& gate = Stack(type, std::span(sources).first(1));
+  Linear& matrix = Stack(type, std::span(sources).last(1));
   matrix.gate = &gate;
   return &matrix;
 }

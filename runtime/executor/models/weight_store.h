@@ -1,4 +1,4 @@
-// A model's matrices, each packed once into the layout that its kernel reads.
+// A model's matrices, as plain rows of the type that they are multiplied in.
 //
 // Matrices are first declared and only then filled, so a model is checked whole before the bulk of
 // its weights is read, and all of them share one run of huge pages.
@@ -34,7 +34,6 @@ struct MatrixSource {
 enum class Packing {
   kStacked,  // For a product whose outputs are those of each source in turn.
   kGated,    // For a product of activation(first source) * second source.
-  kRows,     // For look-up alone: each output's weights are contiguous.
 };
 
 class WeightStore {
@@ -59,7 +58,7 @@ class WeightStore {
     void Pack(size_t first, size_t count) const;
   };
 
-  Linear& Stack(Packing packing, fusenorm_type type, std::span<MatrixSource> sources);
+  Linear& Stack(fusenorm_type type, std::span<MatrixSource> sources);
 
   bool quantizes_;
   std::deque<Linear> matrices_;

@@ -10,10 +10,10 @@
 
 namespace fusenorm {
 
-// A table may be packed for a product, so that a tied head holds its weights once.
+// A table may also be a product's weights, so that a tied head holds its weights once.
 class EmbedOp final : public Op {
  public:
-  explicit EmbedOp(std::vector<const simd::PackedMatrix*> tables, float scale = 1)
+  explicit EmbedOp(std::vector<const simd::Matrix*> tables, float scale = 1)
       : tables_(std::move(tables)), scale_(scale) {}
 
   const char* name() const override { return "embed"; }
@@ -29,7 +29,7 @@ class EmbedOp final : public Op {
   }
 
  private:
-  std::vector<const simd::PackedMatrix*> tables_;
+  std::vector<const simd::Matrix*> tables_;
   float scale_;
 };
 

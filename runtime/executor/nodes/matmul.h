@@ -5,18 +5,18 @@
 
 #include "runtime/executor/nodes/op.h"
 #include "runtime/ops/product.h"
-#include "simd/matmul/matmul.h"
+#include "simd/product/product.h"
 
 namespace fusenorm {
 
 using simd::Activation;
 
-struct Linear : simd::PackedMatrix {
+struct Linear : simd::Matrix {
   std::vector<float> bias;       // [outputs], or empty.
   const Linear* gate = nullptr;  // Of the same type and shape.
 
   fusenorm_matrix Public() const {
-    return {sizeof(fusenorm_matrix), type, outputs, inputs, data, bytes()};
+    return {sizeof(fusenorm_matrix), type, outputs, inputs, data, 0, stride};
   }
   fusenorm_input Bias() const { return {bias.empty() ? nullptr : bias.data(), FUSENORM_F32, 0}; }
 };
@@ -27,7 +27,7 @@ class MatmulOp final : public Op {
   explicit MatmulOp(const Linear* weights, Activation activation = Activation::kNone, float cap = 0)
       : weights_(*weights), activation_(activation), cap_(cap) {}
 
-  fusenorm_type input_type() const { return weights_.kernel->input_type; }
+  fusenorm_type input_type() const { return simd::KernelFor(weights_.type).input_type; }
 
   const char* name() const override { return "matmul"; }
   bool CanQuantize() const override { return true; }

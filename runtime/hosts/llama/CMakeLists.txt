@@ -18,8 +18,9 @@ string(REGEX MATCHALL "[0-9]+" version "${version}")
 list(JOIN version . version)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ggml}/CMakeLists.txt)
 
-add_library(ggml-fusenorm MODULE angles.cc backend.cc graph_view.cc host_checks.cc patterns.cc
-  plan.cc plugin.cc steps.cc weights.cc)
+add_library(ggml-fusenorm MODULE backend.cc cpu_device.cc graph_view.cc host_checks.cc plan.cc
+  plugin.cc chains/angles.cc chains/attention.cc chains/norm.cc chains/product.cc chains/rope.cc
+  chains/staging.cc)
 target_include_directories(ggml-fusenorm SYSTEM PUBLIC ${ggml}/include ${ggml}/src)
 target_compile_definitions(ggml-fusenorm PRIVATE FUSENORM_GGML_VERSION="${version}")
 target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base ${CMAKE_DL_LIBS})
@@ -27,6 +28,7 @@ set_target_properties(ggml-fusenorm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJEC
 if(APPLE)
   target_link_options(ggml-fusenorm PRIVATE LINKER:-undefined,dynamic_lookup)
 else()
-  # Lazily, so that a program without ggml, such as a shell, still starts with it preloaded.
-  target_link_options(ggml-fusenorm PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,lazy)
+  # Lazily, so that a program without ggml, such as a shell, still starts with it preloaded. Never
+  # unloaded, since ggml's CPU device then points into it.
+  target_link_options(ggml-fusenorm PRIVATE LINKER:--exclude-libs,ALL LINKER:-z,lazy LINKER:-z,nodelete)
 endif()

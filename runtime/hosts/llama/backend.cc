@@ -1,6 +1,6 @@
 #include "runtime/hosts/llama/backend.h"
 
-#include <ggml-backend-impl.h>
+#include <ggml-impl.h>
 
 #include <atomic>
 #include <cstdio>
@@ -12,6 +12,7 @@
 #include "runtime/hosts/llama/guard.h"
 #include "runtime/hosts/llama/host_checks.h"
 #include "runtime/hosts/llama/plan.h"
+#include "runtime/hosts/llama/shares.h"
 
 namespace fusenorm::llama {
 namespace {
@@ -43,104 +44,38 @@ class CustomNode {
   std::atomic<bool>& failed_;
 };
 
-// Each thread starts on consecutive shards of its own, and then takes what is left of the others'.
-// Nodes alternate between two sets of counters, so that each can clear the next one's.
-class Shares {
+class PlannedBackend final : public Backend {
  public:
-  void Clear() {
-    for (Counters& thread : counters_) thread.taken[0] = thread.taken[1] = 0;
-  }
+  PlannedBackend(ggml_backend_t cpu, ComputeFunction theirs) : cpu_(cpu), theirs_(theirs) {}
 
-  template <class Run>
-  void Take(size_t node, size_t thread, size_t threads, size_t shards, const Run& run) {
-    counters_[thread].taken[(node + 1) % 2].store(0, std::memory_order_relaxed);
-    if (shards <= threads) return thread < shards ? run(thread) : void();
-    for (size_t i = 0; i < threads; ++i) {
-      const size_t owner = (thread + i) % threads;
-      const size_t first = shards * owner / threads, count = shards * (owner + 1) / threads - first;
-      std::atomic<size_t>& taken = counters_[owner].taken[node % 2];
-      for (size_t next = 0; taken.load(std::memory_order_relaxed) < count &&
-                            (next = taken.fetch_add(1, std::memory_order_relaxed)) < count;) {
-        run(first + next);
-      }
-    }
-  }
-
- private:
-  struct alignas(128) Counters {
-    std::atomic<size_t> taken[2];
-  };
-  Counters counters_[GGML_MAX_N_THREADS];
-};
-
-class Backend : public ggml_backend {
- public:
-  // The CPU's functions that take a backend find its own guid and context here.
-  explicit Backend(ggml_backend_t cpu)
-      : ggml_backend{cpu->guid, {}, cpu->device, cpu->context}, cpu_(cpu) {
-    iface.get_name = [](ggml_backend_t) { return "fusenorm"; };
-    iface.free = [](ggml_backend_t self) { delete static_cast<Backend*>(self); };
-    iface.graph_compute = [](ggml_backend_t self, ggml_cgraph* graph) {
-      ggml_status status = GGML_STATUS_FAILED;
-      Guard([&] { status = static_cast<Backend*>(self)->Compute(graph); });
-      return status;
-    };
-  }
-  ~Backend() { ggml_backend_free(cpu_); }
-  Backend(const Backend&) = delete;
-  Backend& operator=(const Backend&) = delete;
-
- private:
-  ggml_status Compute(ggml_cgraph* graph) {
-    failed_ = false;
+  ggml_status Compute(ggml_cgraph* graph) override {
     if (graph->uid == 0 || graph->uid != planned_) {
       planned_ = 0;
-      const GraphView view(graph);
-      const auto lock = LockWeights();
-      if (const ggml_status status = Pack(graph, WeightsToPack(view));
-          status != GGML_STATUS_SUCCESS)
-        return status;
-      Adopt(plan_.emplace(view, scratch_));
+      Adopt(plan_.emplace(GraphView(graph), scratch_));
       planned_ = graph->uid;
     }
+    if (custom_.empty()) return theirs_(cpu_, graph);
+    failed_ = false;
     shares_.Clear();
-    return Run(graph, nodes_);
-  }
-
-  ggml_status Run(const ggml_cgraph* like, std::vector<ggml_tensor*>& nodes) {
-    if (nodes.empty()) return GGML_STATUS_SUCCESS;
-    ggml_cgraph graph = *like;
-    graph.nodes = nodes.data();
-    graph.n_nodes = static_cast<int>(nodes.size());
-    const ggml_status status = ggml_backend_graph_compute(cpu_, &graph);
+    ggml_cgraph ours = *graph;
+    ours.nodes = nodes_.data();
+    ours.n_nodes = static_cast<int>(nodes_.size());
+    const ggml_status status = theirs_(cpu_, &ours);
     return failed_ ? GGML_STATUS_FAILED : status;
   }
 
-  // One node, which an abort cannot cut short.
-  ggml_status Pack(const ggml_cgraph* like, const std::vector<Weights*>& all) {
-    if (all.empty()) return GGML_STATUS_SUCCESS;
-    CustomNode node(
-        [&](size_t thread, size_t threads) {
-          for (const Weights* weights : all) weights->Rearrange(Weights::kPacked, thread, threads);
-        },
-        failed_);
-    std::vector<ggml_tensor*> nodes = {node.tensor()};
-    const ggml_status status = Run(like, nodes);
-    for (Weights* weights : all) weights->layout = Weights::kPacked;
-    return status;
-  }
-
+ private:
   void Adopt(const Plan& plan) {
     nodes_.clear();
     custom_.clear();
     for (const Plan::Item& item : plan.items()) {
-      if (item.step == nullptr) nodes_.push_back(item.ops[0]);
-      for (size_t stage = 0; item.step != nullptr && stage < item.step->Stages(); ++stage) {
-        const auto run = [this, step = item.step.get(), stage, node = custom_.size()](
+      if (item.chain == nullptr) nodes_.push_back(item.ops[0]);
+      for (size_t phase = 0; item.chain != nullptr && phase < item.chain->Phases(); ++phase) {
+        const auto run = [this, chain = item.chain.get(), phase, node = custom_.size()](
                              size_t thread, size_t threads) {
-          const size_t shards = step->Shards(threads);
+          const size_t shards = chain->Shards(threads);
           shares_.Take(node, thread, threads, shards,
-                       [&](size_t shard) { step->Run(stage, shard, shards); });
+                       [&](size_t shard) { chain->Run(phase, shard, shards); });
         };
         nodes_.push_back(custom_.emplace_back(run, failed_).tensor());
       }
@@ -151,6 +86,7 @@ class Backend : public ggml_backend {
   }
 
   ggml_backend_t cpu_;
+  ComputeFunction theirs_;
   std::deque<Scratch> scratch_;
   std::optional<Plan> plan_;
   uint64_t planned_ = 0;  // The uid of the plan's graph.
@@ -164,11 +100,8 @@ class Backend : public ggml_backend {
 
 }  // namespace
 
-ggml_backend_t CreateBackend() {
-  ggml_backend_t cpu = ggml_backend_dev_init(CpuDevice(), nullptr);
-  ggml_backend_t backend = nullptr;
-  if (cpu != nullptr && !Guard([&] { backend = new Backend(cpu); })) ggml_backend_free(cpu);
-  return backend;
+std::unique_ptr<Backend> Backend::For(ggml_backend_t cpu, ComputeFunction theirs) {
+  return std::make_unique<PlannedBackend>(cpu, theirs);
 }
 
 }  // namespace fusenorm::llama

@@ -1,15 +1,25 @@
-// The backend: one of ggml's own CPU backends, which runs each graph as we have planned it.
+// What we keep for one of ggml's CPU backends: the plan of its latest graph, as nodes that it runs.
 
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_BACKEND_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_BACKEND_H_
 
 #include <ggml-backend.h>
 
+#include <memory>
+
 namespace fusenorm::llama {
 
-// Its device is the CPU's, so that llama.cpp gives it the whole graph, keeps flash attention on,
-// and sets its threads and its abort callback. Null on failure.
-ggml_backend_t CreateBackend();
+class Backend {
+ public:
+  using ComputeFunction = ggml_status (*)(ggml_backend_t, ggml_cgraph*);
+
+  virtual ~Backend() = default;
+
+  // `theirs` is what computes a graph on `cpu` without us.
+  static std::unique_ptr<Backend> For(ggml_backend_t cpu, ComputeFunction theirs);
+
+  virtual ggml_status Compute(ggml_cgraph* graph) = 0;
+};
 
 }  // namespace fusenorm::llama
 

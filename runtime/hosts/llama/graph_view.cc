@@ -2,11 +2,16 @@
 
 #include <ggml-impl.h>
 
+#include <algorithm>
+#include <span>
+
 #include "fusenorm/ggml_nodes.h"
 
 namespace fusenorm::llama {
 
-GraphView::GraphView(const ggml_cgraph* graph) : whole_(graph->uid != 0) {
+// The scheduler's splits have a uid, and a whole graph has a size. An eval callback's pieces have
+// neither.
+GraphView::GraphView(const ggml_cgraph* graph) : watched_(graph->uid == 0 && graph->size == 0) {
   for (int i = 0; i < graph->n_nodes; ++i) {
     ggml_tensor* node = graph->nodes[i];
     readers_[node] = ggml_node_get_use_count(graph, i);
@@ -19,8 +24,14 @@ bool GraphView::IsReadOnlyBy(const ggml_tensor* node, int readers) const {
   const auto found = readers_.find(node);
   // An op in place also writes to a tensor that others may read.
   const bool in_place = node->view_src != nullptr && !ggml_op_is_empty(node->op);
-  return found != readers_.end() && found->second == readers && !in_place &&
+  return !watched_ && found != readers_.end() && found->second == readers && !in_place &&
          (node->flags & GGML_TENSOR_FLAG_OUTPUT) == 0;
+}
+
+bool HasOnly(const ggml_tensor* node, size_t sources, size_t settings) {
+  const auto absent = [](auto value) { return !value; };
+  return std::ranges::all_of(std::span(node->src).subspan(sources), absent) &&
+         std::ranges::all_of(std::span(node->op_params).subspan(settings), absent);
 }
 
 bool IsFloatRows(const ggml_tensor* tensor) {

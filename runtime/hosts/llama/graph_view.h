@@ -1,4 +1,4 @@
-// What the patterns ask of ggml's graph and tensors.
+// What the chains ask of ggml's graph and tensors.
 
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_GRAPH_VIEW_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_GRAPH_VIEW_H_
@@ -26,14 +26,20 @@ class GraphView {
   // Only then may it go unwritten.
   bool IsReadOnlyBy(const ggml_tensor* node, int readers) const;
 
-  // If not, the host is taking the graph piece by piece, and may look at any product's input.
-  bool whole() const { return whole_; }
-
  private:
   std::vector<ggml_tensor*> ops_;
   std::unordered_map<const ggml_tensor*, int> readers_;
-  bool whole_;
+  bool watched_;  // The host takes the graph piece by piece, and may look at any value on the way.
 };
+
+// Whether a node has no sources and no settings past those that a chain reads. A later ggml may
+// give an op more, and the op is then ggml's.
+bool HasOnly(const ggml_tensor* node, size_t sources, size_t settings);
+
+// The tensor beneath a view, or else itself.
+inline const ggml_tensor* Whole(const ggml_tensor* tensor) {
+  return tensor->view_src != nullptr ? tensor->view_src : tensor;
+}
 
 // Float32 with dense rows that are evenly spaced.
 bool IsFloatRows(const ggml_tensor* tensor);

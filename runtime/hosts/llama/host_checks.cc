@@ -1,5 +1,7 @@
 #include "runtime/hosts/llama/host_checks.h"
 
+#include <ggml-backend-impl.h>
+
 #include <cstdlib>
 #include <string_view>
 #include <utility>
@@ -27,7 +29,6 @@ bool IsOurGgml() {
       {GGML_OP_RMS_NORM, "RMS_NORM"},
       {GGML_OP_MUL_MAT, "MUL_MAT"},
       {GGML_OP_RESHAPE, "RESHAPE"},
-      {GGML_OP_GET_ROWS, "GET_ROWS"},
       {GGML_OP_FLASH_ATTN_EXT, "FLASH_ATTN_EXT"},
       {GGML_OP_UNARY, "UNARY"},
       {GGML_OP_CUSTOM, "CUSTOM"},
@@ -38,9 +39,20 @@ bool IsOurGgml() {
   return true;
 }
 
+bool HasMatrixFeature() {
+  ggml_backend_reg_t cpu = ggml_backend_dev_backend_reg(CpuDevice());
+  const auto features = reinterpret_cast<ggml_backend_get_features_t>(
+      ggml_backend_reg_get_proc_address(cpu, "ggml_backend_get_features"));
+  for (const ggml_backend_feature* feature = features(cpu); feature->name != nullptr; ++feature) {
+    const std::string_view name = feature->name;
+    if (name == "AMX_INT8" || name == "MATMUL_INT8" || name == "SME") return true;
+  }
+  return false;
+}
+
 }  // namespace
 
-std::string ReasonToStayOut(ggml_backend_dev_t own) {
+std::string ReasonToStayOut() {
   if (!IsOurGgml()) {
     return std::string("it was built for other sources, of ggml " FUSENORM_GGML_VERSION
                        ", than this program's, of ggml ") +
@@ -55,25 +67,18 @@ std::string ReasonToStayOut(ggml_backend_dev_t own) {
     return "it needs AVX2, or NEON with dotprod";
   }
   if (CpuDevice() == nullptr) return "ggml has no CPU backend";
-  // BLAS would read packed weights as plain ones, and a GPU would no longer get large batches.
-  for (size_t i = 0; i < ggml_backend_dev_count(); ++i) {
-    ggml_backend_dev_t device = ggml_backend_dev_get(i);
-    if (device == own || ggml_backend_dev_type(device) == GGML_BACKEND_DEVICE_TYPE_CPU) continue;
-    return std::string("it works with the CPU alone, and this program also has the device ") +
-           ggml_backend_dev_name(device);
+  // ggml would compare the versions only after we had wrapped its device.
+  if (const int api = ggml_backend_dev_backend_reg(CpuDevice())->api_version;
+      api != GGML_BACKEND_API_VERSION) {
+    return "it was built for ggml's backend API " + std::to_string(GGML_BACKEND_API_VERSION) +
+           ", and this program has " + std::to_string(api);
   }
   return "";
 }
 
 bool GgmlHasMatrixInstructions() {
-  ggml_backend_reg_t cpu = ggml_backend_dev_backend_reg(CpuDevice());
-  const auto features = reinterpret_cast<ggml_backend_get_features_t>(
-      ggml_backend_reg_get_proc_address(cpu, "ggml_backend_get_features"));
-  for (const ggml_backend_feature* feature = features(cpu); feature->name != nullptr; ++feature) {
-    const std::string_view name = feature->name;
-    if (name == "AMX_INT8" || name == "MATMUL_INT8" || name == "SME") return true;
-  }
-  return false;
+  static const bool kHas = HasMatrixFeature();
+  return kHas;
 }
 
 bool Verbose() { return Setting(kVerbose) == "1"; }

@@ -13,9 +13,8 @@ inline ggml_backend_dev_t CpuDevice() {
   return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
 }
 
-// Why it stays out altogether, or "". `own` is its device, which an earlier load may have
-// registered.
-std::string ReasonToStayOut(ggml_backend_dev_t own);
+// Why it stays out altogether, or "".
+std::string ReasonToStayOut();
 
 // Whether ggml multiplies with matrix instructions that we have no kernel for.
 bool GgmlHasMatrixInstructions();

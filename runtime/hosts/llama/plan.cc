@@ -5,111 +5,99 @@
 #include <unordered_map>
 #include <utility>
 
-#include "runtime/hosts/llama/patterns.h"
-
 namespace fusenorm::llama {
 namespace {
 
+Match MatchAt(const GraphView& graph, size_t first) {
+  for (const auto kind : {MatchRope, MatchNorm, MatchProduct, MatchAttention}) {
+    if (Match match = kind(graph, first); match.chain != nullptr) return match;
+  }
+  return {};
+}
+
 // Dense rows have the same quant blocks in any shape, as long as no block spans two rows.
-const ggml_tensor* BeforeReshaping(const ggml_tensor* x) {
-  while (x->op == GGML_OP_RESHAPE && x->src[0]->ne[0] % ggml_blck_size(GGML_TYPE_Q8_0) == 0)
-    x = x->src[0];
+const ggml_tensor* BeforeReshaping(const ggml_tensor* x, fusenorm_type type) {
+  size_t block = 0;
+  fusenorm_type_name(type, &block, nullptr);
+  while (x->op == GGML_OP_RESHAPE && x->src[0]->ne[0] % block == 0) x = x->src[0];
   return x;
 }
 
-// The Q8_0 of one tensor, from the item that writes it to the last that reads it.
-struct Quantized {
-  const ggml_tensor* source;
-  Step* writer;
+// A tensor, as one type.
+using Rows = std::pair<const ggml_tensor*, fusenorm_type>;
+
+// Staged rows, from the item that writes them to the last that reads them.
+struct Lifetime {
+  Rows rows;
+  Chain* writer;
   size_t first;
   size_t last;
-  std::vector<Step*> readers;
+  std::vector<Chain*> readers;
 };
 
-// Counts, for each tensor, its readers that need nothing but its Q8_0.
-class QuantizedReads {
+// Counts, for each tensor and type, the readers that need nothing but its rows as that type.
+class StagedReads {
  public:
-  QuantizedReads(const GraphView& graph, const std::vector<Plan::Item>& items) : graph_(graph) {
+  StagedReads(const GraphView& graph, const std::vector<Plan::Item>& items) : graph_(graph) {
     for (const Plan::Item& item : items) {
+      if (item.chain == nullptr || item.chain->x == nullptr) continue;
       for (const ggml_tensor* op : item.ops) {
-        if (item.step != nullptr && op->op == GGML_OP_MUL_MAT) Count(op->src[1]);
+        if (op->op == GGML_OP_MUL_MAT) Count({op->src[1], item.chain->staged_x.type});
       }
     }
   }
 
-  bool AreAll(const ggml_tensor* tensor) const {
-    const auto found = counts_.find(tensor);
-    return graph_.whole() && found != counts_.end() && graph_.IsReadOnlyBy(tensor, found->second);
+  bool AreAll(const Rows& rows) const {
+    const auto found = counts_.find(rows);
+    return found != counts_.end() && graph_.IsReadOnlyBy(rows.first, found->second);
   }
 
  private:
-  void Count(const ggml_tensor* tensor) {
-    ++counts_[tensor];
-    if (BeforeReshaping(tensor) != tensor && AreAll(tensor)) Count(tensor->src[0]);
+  void Count(const Rows& rows) {
+    const auto [tensor, type] = rows;
+    ++counts_[rows];
+    if (BeforeReshaping(tensor, type) != tensor && AreAll(rows)) Count({tensor->src[0], type});
   }
 
   const GraphView& graph_;
-  std::unordered_map<const ggml_tensor*, int> counts_;
+  std::map<Rows, int> counts_;
 };
 
-// Scratch 0 is for within a step. Each of the others holds one Quantized at a time.
-void Place(const std::vector<Quantized>& all, std::deque<Scratch>& scratch) {
-  std::vector<const Quantized*> in_order;
-  in_order.reserve(all.size());
-  for (const Quantized& quantized : all) in_order.push_back(&quantized);
-  std::ranges::sort(in_order, {}, &Quantized::first);
+// Scratch 0 is for within a chain. Each of the others holds one Lifetime at a time.
+void Place(std::vector<Lifetime> all, std::deque<Scratch>& scratch) {
+  std::ranges::sort(all, {}, &Lifetime::first);
   std::vector<size_t> free_from;
-  for (const Quantized* quantized : in_order) {
+  for (const Lifetime& lifetime : all) {
     const auto free =
-        std::ranges::find_if(free_from, [&](size_t item) { return item <= quantized->first; });
+        std::ranges::find_if(free_from, [&](size_t item) { return item <= lifetime.first; });
     const size_t index = free - free_from.begin();
     free_from.resize(std::max(free_from.size(), index + 1));
-    free_from[index] = quantized->last + 1;
+    free_from[index] = lifetime.last + 1;
     scratch.resize(std::max(scratch.size(), index + 2));
     Scratch& memory = scratch[index + 1];
-    memory.Reserve(ggml_row_size(GGML_TYPE_Q8_0, ggml_nelements(quantized->source)));
-    quantized->writer->quantized_result = &memory;
-    for (Step* reader : quantized->readers) reader->quantized_x = &memory;
+    memory.Reserve(RowBytes(lifetime.rows.second, ggml_nelements(lifetime.rows.first)));
+    lifetime.writer->staged_result.memory = &memory;
+    for (Chain* reader : lifetime.readers) reader->staged_x.memory = &memory;
   }
 }
 
 }  // namespace
 
-std::vector<Weights*> WeightsToPack(const GraphView& graph) {
-  std::vector<Weights*> found;
-  for (const ggml_tensor* op : graph.ops()) {
-    for (int i = 0; i < GGML_MAX_SRC; ++i) {
-      Weights* weights = op->src[i] == nullptr ? nullptr : WeightsOf(Whole(op->src[i]));
-      if (weights == nullptr || weights->layout != Weights::kUndecided) continue;
-      if (i == 0 && op->src[0]->view_src == nullptr && CanReadPacked(op)) {
-        found.push_back(weights);
-      } else {
-        weights->layout = Weights::kPlain;
-      }
-    }
-  }
-  std::erase_if(found, [](const Weights* weights) { return weights->layout == Weights::kPlain; });
-  std::ranges::sort(found);
-  found.erase(std::unique(found.begin(), found.end()), found.end());
-  return found;
-}
-
 Plan::Plan(const GraphView& graph, std::deque<Scratch>& scratch) {
   for (size_t first = 0; first < graph.ops().size();) {
     Match match = MatchAt(graph, first);
     std::vector<ggml_tensor*> ops(&graph.ops()[first], &graph.ops()[first] + match.ops);
-    if (match.step == nullptr) ops[0] = WithPlainSources(ops[0]);
-    if (match.step != nullptr && ops.back()->op == GGML_OP_ROPE)
-      match.step->angles = AnglesOf(ops.back());
-    items_.push_back({std::move(match.step), std::move(ops)});
+    if (match.chain != nullptr && ops.back()->op == GGML_OP_ROPE)
+      match.chain->angles = AnglesOf(ops.back());
+    items_.push_back({std::move(match.chain), std::move(ops)});
     first += match.ops;
   }
   scratch.resize(std::max<size_t>(scratch.size(), 1));
-  PassQuantized(graph, scratch);
+  StageInputs(graph, scratch);
   for (const Item& item : items_) {
-    if (item.step == nullptr) continue;
-    scratch[0].Reserve(item.step->ScratchBytes());
-    item.step->scratch = &scratch.front();
+    if (item.chain == nullptr) continue;
+    scratch[0].Reserve(item.chain->ScratchBytes());
+    item.chain->scratch = &scratch.front();
   }
 }
 
@@ -122,67 +110,59 @@ const float* Plan::AnglesOf(const ggml_tensor* rope) {
   return angles_.back().data();
 }
 
-// For weights that were packed for an earlier graph, and that this one gives to an op of ggml's.
-ggml_tensor* Plan::WithPlainSources(ggml_tensor* op) {
-  ggml_tensor* copy = nullptr;
-  for (int i = 0; i < GGML_MAX_SRC; ++i) {
-    Weights* weights = op->src[i] == nullptr ? nullptr : WeightsOf(Whole(op->src[i]));
-    if (weights == nullptr || weights->layout != Weights::kPacked) continue;
-    if (copy == nullptr) copy = &copies_.emplace_back(*op);
-    ggml_tensor& source = copies_.emplace_back(*op->src[i]);
-    source.data = weights->PlainCopy() + source.view_offs;
-    copy->src[i] = &source;
-  }
-  return copy != nullptr ? copy : op;
-}
-
-// Each product's x is quantized once: by the step that makes it if that can, or else by one of its
-// own.
-void Plan::PassQuantized(const GraphView& graph, std::deque<Scratch>& scratch) {
-  const QuantizedReads reads(graph, items_);
+// Each product's x is staged once for each type: by the chain that makes it if that can, or else by
+// one of its own.
+void Plan::StageInputs(const GraphView& graph, std::deque<Scratch>& scratch) {
+  const StagedReads reads(graph, items_);
   std::vector<Item> items;
-  std::vector<Quantized> all;
-  std::unordered_map<const ggml_tensor*, size_t> makers, current;  // Into `items`, and into `all`.
+  std::vector<Lifetime> all;
+  std::unordered_map<const ggml_tensor*, size_t> makers;  // Into `items`, while they stage nothing.
+  std::map<Rows, size_t> current;                         // Into `all`.
   for (Item& item : items_) {
-    if (item.step != nullptr && item.step->x != nullptr) {
-      const ggml_tensor* source = BeforeReshaping(item.step->x);
-      if (!current.contains(source)) {
-        const auto made = makers.find(source);
-        size_t writer = made == makers.end() ? items.size() : made->second;
-        Step* maker = made == makers.end() ? nullptr : items[writer].step.get();
-        const Step::Quantizing how = maker == nullptr ? Step::kNever : maker->quantizing();
-        if (how != Step::kNever && reads.AreAll(source)) {
-          maker->writes_floats = false;
-        } else if (how != Step::kInsteadOrAsWell) {
-          writer = items.size();
-          items.push_back({MakeQuantize(source), {}});
+    if (item.chain != nullptr && item.chain->x != nullptr) {
+      const fusenorm_type type = item.chain->staged_x.type;
+      const Rows rows{BeforeReshaping(item.chain->x, type), type};
+      if (!current.contains(rows)) {
+        const auto made = makers.find(rows.first);
+        const Chain::Staging how =
+            made == makers.end() ? Chain::kNever : items[made->second].chain->StagingAs(type);
+        const bool instead = how != Chain::kNever && reads.AreAll(rows);
+        size_t writer = items.size();
+        if (instead || how == Chain::kInsteadOrAsWell) {
+          writer = made->second;
+          items[writer].chain->writes_floats = !instead;
+          makers.erase(made);
+        } else {
+          items.push_back({MakeStaging(rows.first), {}});
         }
-        current[source] = all.size();
-        all.push_back({source, items[writer].step.get(), writer, writer, {}});
+        items[writer].chain->staged_result.type = type;
+        current[rows] = all.size();
+        all.push_back({rows, items[writer].chain.get(), writer, writer, {}});
       }
-      all[current[source]].last = items.size();
-      all[current[source]].readers.push_back(item.step.get());
+      all[current[rows]].last = items.size();
+      all[current[rows]].readers.push_back(item.chain.get());
     }
     // An op in place outdates what was made of the tensor beneath it.
-    if (const ggml_tensor* changed = item.ops.back()->view_src) {
-      const auto outdated = [changed](const auto& entry) { return Whole(entry.first) == changed; };
-      if (changed->type == GGML_TYPE_F32)
-        std::erase_if(current, outdated), std::erase_if(makers, outdated);
+    if (const ggml_tensor* changed = item.ops.back()->view_src;
+        changed != nullptr && changed->type == GGML_TYPE_F32) {
+      std::erase_if(current,
+                    [changed](const auto& entry) { return Whole(entry.first.first) == changed; });
+      std::erase_if(makers, [changed](const auto& entry) { return Whole(entry.first) == changed; });
     }
-    if (item.step != nullptr) makers[item.step->result] = items.size();
+    if (item.chain != nullptr) makers[item.chain->result] = items.size();
     items.push_back(std::move(item));
   }
   items_ = std::move(items);
-  Place(all, scratch);
+  Place(std::move(all), scratch);
 }
 
 std::string Plan::Report() const {
   std::map<std::string, size_t> counts;
   for (const Item& item : items_) {
-    std::string line = item.step != nullptr ? "took " : "left ";
+    std::string line = item.chain != nullptr ? "took " : "left ";
     for (const ggml_tensor* op : item.ops) {
       line.append(op == item.ops[0] ? "" : " + ").append(ggml_op_desc(op));
-      if (op->op != GGML_OP_MUL_MAT && op->op != GGML_OP_MUL_MAT_ID && op->op != GGML_OP_GET_ROWS &&
+      if (op->op != GGML_OP_MUL_MAT && op->op != GGML_OP_MUL_MAT_ID &&
           op->op != GGML_OP_FLASH_ATTN_EXT) {
         continue;
       }
@@ -190,8 +170,9 @@ std::string Plan::Report() const {
           .append(ggml_type_name(op->src[op->op == GGML_OP_FLASH_ATTN_EXT ? 1 : 0]->type))
           .append(")");
     }
-    if (item.step != nullptr && item.step->quantized_result != nullptr) {
-      line += item.ops.empty() ? "rows to q8_0" : " to q8_0";
+    if (item.chain != nullptr && item.chain->staged_result.memory != nullptr) {
+      line.append(item.ops.empty() ? "rows to " : " to ")
+          .append(fusenorm_type_name(item.chain->staged_result.type, nullptr, nullptr));
     }
     ++counts[line];
   }

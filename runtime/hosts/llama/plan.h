@@ -1,4 +1,5 @@
-// One graph as ggml's ops and our steps, in order, with the Q8_0 rows that pass between the steps.
+// One graph as ggml's ops and our chains, in order, with the rows that are staged between the
+// chains.
 
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_PLAN_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_PLAN_H_
@@ -8,25 +9,20 @@
 #include <string>
 #include <vector>
 
-#include "runtime/hosts/llama/angles.h"
+#include "runtime/hosts/llama/chains/angles.h"
+#include "runtime/hosts/llama/chains/chain.h"
 #include "runtime/hosts/llama/graph_view.h"
-#include "runtime/hosts/llama/steps.h"
-#include "runtime/hosts/llama/weights.h"
 
 namespace fusenorm::llama {
-
-// Of the weights that the graph is the first to read: leaves plain those that an op of ggml's
-// reads, and returns the others, to be packed. Hold LockWeights.
-std::vector<Weights*> WeightsToPack(const GraphView& graph);
 
 class Plan {
  public:
   struct Item {
-    std::unique_ptr<Step> step;
-    std::vector<ggml_tensor*> ops;  // Those that the step replaces, or else one that ggml runs.
+    std::unique_ptr<Chain> chain;
+    std::vector<ggml_tensor*> ops;  // Those that the chain replaces, or else one that ggml runs.
   };
 
-  // `scratch` is kept from plan to plan, and must outlive this. Hold LockWeights.
+  // `scratch` is kept from plan to plan, and must outlive this.
   Plan(const GraphView& graph, std::deque<Scratch>& scratch);
 
   const std::vector<Item>& items() const { return items_; }
@@ -35,12 +31,10 @@ class Plan {
   std::string Report() const;
 
  private:
-  ggml_tensor* WithPlainSources(ggml_tensor* op);
   const float* AnglesOf(const ggml_tensor* rope);
-  void PassQuantized(const GraphView& graph, std::deque<Scratch>& scratch);
+  void StageInputs(const GraphView& graph, std::deque<Scratch>& scratch);
 
   std::vector<Item> items_;
-  std::deque<ggml_tensor> copies_;
   std::deque<Angles> angles_;
 };
 

@@ -101,13 +101,31 @@ typedef FUSENORM_ENUM(fusenorm_type){
     FUSENORM_I8 = 3,   /* int8 codes; see y_scales and y_fixed_scale. */
     FUSENORM_Q8_0 = 4, /* ggml's block: 34 bytes per 32 values, aligned to 2. */
     FUSENORM_Q8_K = 5, /* ggml's block: 292 bytes per 256 values, aligned to 4. */
-    /* ggml's blocks, each aligned to 2, for the weights of product.h alone: */
-    FUSENORM_Q4_0 = 6,  /* 18 bytes per 32 values. */
-    FUSENORM_Q5_0 = 7,  /* 22 per 32. */
-    FUSENORM_Q4_K = 8,  /* 144 per 256. */
-    FUSENORM_Q5_K = 9,  /* 176 per 256. */
-    FUSENORM_Q6_K = 10, /* 210 per 256. */
+    /* ggml's blocks, aligned to 2 if their size is even, for the weights of product.h alone: */
+    FUSENORM_Q4_0 = 6,     /* 18 bytes per 32 values. */
+    FUSENORM_Q5_0 = 7,     /* 22 per 32. */
+    FUSENORM_Q4_K = 8,     /* 144 per 256. */
+    FUSENORM_Q5_K = 9,     /* 176 per 256. */
+    FUSENORM_Q6_K = 10,    /* 210 per 256. */
+    FUSENORM_Q4_1 = 11,    /* 20 per 32. */
+    FUSENORM_Q5_1 = 12,    /* 24 per 32. */
+    FUSENORM_IQ4_NL = 13,  /* 18 per 32. */
+    FUSENORM_MXFP4 = 14,   /* 17 per 32. */
+    FUSENORM_Q2_K = 15,    /* 84 per 256. */
+    FUSENORM_Q3_K = 16,    /* 110 per 256. */
+    FUSENORM_IQ4_XS = 17,  /* 136 per 256. */
+    FUSENORM_IQ3_XXS = 18, /* 98 per 256. */
+    FUSENORM_IQ3_S = 19,   /* 110 per 256. */
+    FUSENORM_IQ2_XXS = 20, /* 66 per 256. */
+    FUSENORM_IQ2_XS = 21,  /* 74 per 256. */
+    FUSENORM_IQ2_S = 22,   /* 82 per 256. */
+    FUSENORM_TQ1_0 = 23,   /* 54 per 256. */
+    FUSENORM_TQ2_0 = 24,   /* 66 per 256. */
 } fusenorm_type;
+
+/* Lists the types, which count up from 0: its name in lower case, such as "q4_k", or null past the
+ * last. `*values` of it, one or a quant block, take `*bytes`. Either pointer may be null. */
+FUSENORM_API const char* fusenorm_type_name(fusenorm_type type, size_t* values, size_t* bytes);
 
 typedef struct fusenorm_input {
   const void* data;   /* Aligned to its element. Null means that the operand is absent. */

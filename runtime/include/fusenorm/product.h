@@ -15,19 +15,21 @@ extern "C" {
 #define FUSENORM_PRODUCT_INIT static inline /* As FUSENORM_INIT. */
 #endif
 
-/* ---- Packing ---- */
+/* ---- Weights ---- */
 
+/* Rows come fastest from memory with this alignment. No call needs more than their type's. */
 #define FUSENORM_MATRIX_ALIGNMENT 64
 
-/* Weights of [outputs, inputs], as in PyTorch's nn.Linear, in the layout that this CPU's kernel
- * reads. That layout is for one process, and is no format to store. */
+/* Weights of [outputs, inputs], as in PyTorch's nn.Linear and in a GGUF file: plain rows, in the
+ * caller's memory. A product only reads them, and keeps nothing of them. */
 typedef struct fusenorm_matrix {
   size_t size;        /* sizeof(fusenorm_matrix). */
   fusenorm_type type; /* Any but I8 and Q8_K. */
   size_t outputs;     /* Its rows; at least 1. */
   size_t inputs;      /* Its columns; at least 1, and whole quant blocks. */
-  void* data;         /* The caller's memory, aligned to FUSENORM_MATRIX_ALIGNMENT. */
-  size_t bytes;       /* Of that memory; at least fusenorm_matrix_bytes. */
+  void* data;         /* Only fusenorm_pack writes to it. */
+  size_t bytes; /* Of that memory, which must hold the rows. But for packing, 0 leaves it unsaid. */
+  size_t stride; /* Bytes from one row to the next; 0 means dense. */
 } fusenorm_matrix;
 
 FUSENORM_PRODUCT_INIT fusenorm_matrix fusenorm_matrix_init(fusenorm_type type, size_t outputs,
@@ -41,17 +43,23 @@ FUSENORM_PRODUCT_INIT fusenorm_matrix fusenorm_matrix_init(fusenorm_type type, s
   return matrix;
 }
 
-/* The memory that a matrix of this type and shape needs: that of its values, with the rows rounded
- * up to a multiple of 32. It is a multiple of the alignment. */
+/* The matrix that is the host's own rows, where they lie. */
+FUSENORM_PRODUCT_INIT fusenorm_matrix fusenorm_matrix_of(fusenorm_input rows, size_t outputs,
+                                                         size_t inputs) {
+  fusenorm_matrix matrix = fusenorm_matrix_init(rows.type, outputs, inputs);
+  memcpy(&matrix.data, &rows.data, sizeof(matrix.data));
+  matrix.stride = rows.stride;
+  return matrix;
+}
+
+/* The memory to allocate for packing a matrix of this type, shape and stride: that of its rows,
+ * rounded up to a multiple of FUSENORM_MATRIX_ALIGNMENT. */
 FUSENORM_API fusenorm_status fusenorm_matrix_bytes(const fusenorm_matrix* matrix, size_t* bytes);
 
 /* Writes `rows` of the matrix, from `first_row` on, from `weights` of [rows, inputs]. Weights of
  * the matrix's type keep their bits. Floats may also be rounded to another float type, or quantized
  * to Q8_0; refused are then NaN and Inf when quantizing, and any finite weight that would overflow.
- * Every row must be packed before a product, and threads may pack different rows at once.
- *
- * Each 32 rows take the very bytes that they would as dense rows of the matrix's type. So a host
- * can pack weights where they lie, from a copy of 32 rows at a time. */
+ * Threads may pack different rows at once. */
 FUSENORM_API fusenorm_status fusenorm_pack(const fusenorm_matrix* matrix, size_t first_row,
                                            size_t rows, fusenorm_input weights,
                                            fusenorm_pool* pool);
@@ -79,8 +87,9 @@ typedef FUSENORM_ENUM(fusenorm_function){
  *   y = activation(weights x + bias)                        or, with a gate,
  *   y = activation(gate x + gate_bias) * (weights x + bias)
  *
- * Quantized weights multiply Q8_0 rows, in exact integers within each quant block. A float x is
- * quantized for them here, to the bits that a norm would write; it is faster to pass those.
+ * Quantized weights multiply quantized rows, in exact integers within each quant block of x: Q8_K
+ * if their own blocks are of 256, and otherwise Q8_0. A float x is quantized for them here, to the
+ * bits that a norm would write; it is faster to pass those. All of them also take Q8_0.
  *
  * A row's bits depend on neither the other rows, nor the threads, nor whether the target is AVX2,
  * AVX-512 or NEON. y may share no byte with another operand. */
@@ -88,7 +97,7 @@ typedef struct fusenorm_product_args {
   size_t size;                    /* sizeof(fusenorm_product_args). */
   size_t rows;                    /* Tokens. With 0 a call does nothing. */
   const fusenorm_matrix* weights; /* Required. */
-  fusenorm_input x;               /* [rows, inputs], required: of a float type, or Q8_0. */
+  fusenorm_input x;               /* [rows, inputs], required: of a float type, Q8_0 or Q8_K. */
   fusenorm_input bias;            /* [outputs]; absent means none. */
   fusenorm_output y;              /* [rows, outputs], required: of a float type, or Q8_0. */
 
@@ -97,6 +106,16 @@ typedef struct fusenorm_product_args {
 
   const fusenorm_matrix* gate; /* Null, or of the type and shape of `weights`. */
   fusenorm_input gate_bias;    /* [outputs]; absent means none. */
+
+  /* Optional memory for the call to work in, which makes one of many rows faster. It changes no
+   * bit, and needs no alignment. Shards that run at the same time each need their own. */
+  void* workspace;
+  size_t workspace_bytes; /* At least fusenorm_product_workspace_bytes. */
+
+  /* Nonzero lets the call round x to bf16 for bf16 weights, which it does where the CPU has a dot
+   * product of those. Each term is then within 2^-8 of its size, or of 0 if a factor or a sum is
+   * under 2^-126, and the bits may depend on the CPU and the number of rows. */
+  int narrow;
 } fusenorm_product_args;
 
 FUSENORM_PRODUCT_INIT fusenorm_product_args
@@ -109,6 +128,12 @@ fusenorm_product_args_init(const fusenorm_matrix* weights, size_t rows) {
   return args;
 }
 
+/* The workspace for a pool of `threads` threads, or with 1 for a shard. It is 0 if the call gains
+ * nothing from one, and under the size of a second-level cache for each thread. It depends on the
+ * types, the shapes, `narrow` and whether there is a gate, and on no `data`. */
+FUSENORM_API fusenorm_status fusenorm_product_workspace_bytes(const fusenorm_product_args* args,
+                                                              size_t threads, size_t* bytes);
+
 /* Runs the call. One too small to gain from the pool runs on the calling thread. */
 FUSENORM_API fusenorm_status fusenorm_run_product(const fusenorm_product_args* args,
                                                   fusenorm_pool* pool);
@@ -118,8 +143,8 @@ FUSENORM_API fusenorm_status fusenorm_run_product(const fusenorm_product_args* a
 FUSENORM_API fusenorm_status fusenorm_run_product_shard(const fusenorm_product_args* args,
                                                         size_t index, size_t count);
 
-/* Rounds, quantizes or widens [rows, cols]. Each of x and y is of a float type or Q8_0, and they
- * share no byte. For rows that several products read, and that do not come from a norm. */
+/* Rounds, quantizes or widens [rows, cols]. Each of x and y is of a float type, Q8_0 or Q8_K, and
+ * they share no byte. For rows that several products read, and that do not come from a norm. */
 FUSENORM_API fusenorm_status fusenorm_convert(size_t rows, size_t cols, fusenorm_input x,
                                               fusenorm_output y, fusenorm_pool* pool);
 

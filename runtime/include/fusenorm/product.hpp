@@ -34,6 +34,11 @@ class PackedMatrix {
   std::shared_ptr<void> memory_;
 };
 
+inline size_t WorkspaceBytes(const fusenorm_product_args& args, size_t threads) {
+  size_t bytes = 0;
+  Check(fusenorm_product_workspace_bytes(&args, threads, &bytes));
+  return bytes;
+}
 inline void Run(const fusenorm_product_args& args, fusenorm_pool* pool = nullptr) {
   Check(fusenorm_run_product(&args, pool));
 }

@@ -19,19 +19,16 @@ if(GGML_INCLUDE AND GGML_LIB)
 endif()
 
 if(TARGET ggml-fusenorm AND FUSENORM_LLAMA_BIN)
-  add_executable(llama_graph_test llama/graph_test.cc)
-  target_link_libraries(llama_graph_test PRIVATE ggml ggml-cpu ggml-base GTest::gmock_main)
+  add_executable(llama_graph_test llama/graph_test.cc llama/formats_test.cc)
+  target_link_libraries(llama_graph_test
+    PRIVATE fusenorm_kernels fusenorm_base ggml ggml-cpu ggml-base GTest::gmock_main)
   target_compile_options(llama_graph_test PRIVATE -O0)
-  add_library(llama_own_buffers MODULE llama/wrapper.cc)
-  add_library(llama_other_version MODULE llama/wrapper.cc)
-  target_compile_definitions(llama_other_version PRIVATE FUSENORM_OTHER_VERSION)
-  foreach(target llama_graph_test llama_own_buffers llama_other_version)
-    target_include_directories(${target} SYSTEM PRIVATE
-      $<TARGET_PROPERTY:ggml-fusenorm,INTERFACE_INCLUDE_DIRECTORIES>)
-    target_link_directories(${target} PRIVATE ${FUSENORM_LLAMA_BIN})
-    target_link_libraries(${target} PRIVATE ${CMAKE_DL_LIBS})
-    target_compile_definitions(${target} PRIVATE FUSENORM_PLUGIN="$<TARGET_FILE:ggml-fusenorm>")
-  endforeach()
+  set_source_files_properties(llama/formats_test.cc PROPERTIES COMPILE_OPTIONS -O1)
+  target_include_directories(llama_graph_test SYSTEM PRIVATE
+    $<TARGET_PROPERTY:ggml-fusenorm,INTERFACE_INCLUDE_DIRECTORIES>)
+  target_link_directories(llama_graph_test PRIVATE ${FUSENORM_LLAMA_BIN})
+  target_compile_definitions(llama_graph_test PRIVATE FUSENORM_PLUGIN="$<TARGET_FILE:ggml-fusenorm>")
+  add_library(llama_other_ggml MODULE llama/other_ggml.cc)
 endif()
 
 if(FUSENORM_TEST_MPI)

@@ -35,8 +35,12 @@ TEST(BadProduct, IsRefusedByField) {
       {"weights.outputs", [](Call& c) { c.matrix.outputs = SIZE_MAX; }},
       {"weights.inputs is 33", [](Call& c) { c.matrix.inputs = 33; }},
       {"weights.data is null", [](Call& c) { c.matrix.data = nullptr; }},
-      {"weights.data is misaligned", [](Call& c) { c.matrix.data = Plus(c.matrix.data, 32); }},
-      {"weights.bytes", [](Call& c) { c.matrix.bytes -= 1; }},
+      {"weights is misaligned", [](Call& c) { c.matrix.data = Plus(c.matrix.data, 1); }},
+      {"weights.bytes is 169", [](Call& c) { c.matrix.bytes = 169; }},
+      {"weights.stride is 32", [](Call& c) { c.matrix.stride = 32; }},
+      {"weights.stride is 35", [](Call& c) { c.matrix.stride = 35; }},
+      {"the size of weights overflows", [](Call& c) { c.matrix.stride = SIZE_MAX - 1; }},
+      {"x.type is q8_k", [](Call& c) { c.x.type = FUSENORM_Q8_K; }},
       {"x.data is null", [](Call& c) { c.x.data = nullptr; }},
       {"x.type", [](Call& c) { c.x.type = FUSENORM_I8; }},
       {"x.stride", [](Call& c) { c.x.stride = 64; }},
@@ -47,7 +51,7 @@ TEST(BadProduct, IsRefusedByField) {
       {"weights.outputs is 5: y.type q8_0", [](Call& c) { c.y.type = FUSENORM_Q8_0; }},
       {"y overlaps x", [](Call& c) { c.x.data = c.y.data; }},
       {"y overlaps bias", [](Call& c) { c.bias.data = c.y.data; }},
-      {"y overlaps weights.data", [](Call& c) { c.y.data = c.matrix.data; }},
+      {"y overlaps weights", [](Call& c) { c.y.data = c.matrix.data; }},
       {"bias.type",
        [](Call& c) {
          c.bias = {c.x.data, FUSENORM_Q8_0, 0};
@@ -78,6 +82,28 @@ TEST(BadProduct, IsRefusedByField) {
   ExpectRefused(fusenorm_run_product_shard(&empty, 2, 2), "index is 2");
   ExpectRefused(fusenorm_run_product(nullptr, nullptr), "args is null");
   ExpectRefused(fusenorm_matrix_bytes(weights, nullptr), "bytes is null");
+}
+
+TEST(BadProduct, AWorkspaceIsRefusedIfItIsSmallOrInUse) {
+  constexpr size_t kRows = 200, kInputs = 512;
+  Floats x(kRows * kInputs, 1), y(kRows * 8, 7);
+  const fusenorm_matrix weights = fusenorm_matrix_of(Input(x.data()), 8, kInputs);
+  fusenorm_product_args args = fusenorm_product_args_init(&weights, kRows);
+  args.x = Input(x.data());
+  args.y = Output(y.data());
+  Bytes memory(WorkspaceBytes(args, 1));
+  ASSERT_FALSE(memory.empty());
+  args.workspace = memory.data();
+  args.workspace_bytes = memory.size() - 1;
+  ExpectRefused(fusenorm_run_product(&args, nullptr), "workspace_bytes is");
+  ExpectRefused(fusenorm_run_product_shard(&args, 0, 2), "workspace_bytes is");
+  args.workspace = x.data();
+  args.workspace_bytes = memory.size();
+  ExpectRefused(fusenorm_run_product(&args, nullptr), "workspace overlaps");
+  EXPECT_THAT(y, testing::Each(7.0f));
+  size_t bytes = 0;
+  ExpectRefused(fusenorm_product_workspace_bytes(&args, 0, &bytes), "threads is 0");
+  ExpectRefused(fusenorm_product_workspace_bytes(&args, SIZE_MAX, &bytes), "overflows");
 }
 
 TEST(BadPacking, IsRefusedBeforeAnyRowIsWritten) {
@@ -111,7 +137,7 @@ TEST(BadPacking, IsRefusedBeforeAnyRowIsWritten) {
   }
 }
 
-TEST(LowBitTypes, AreOnlyForWeightsThatAreGivenSo) {
+TEST(Formats, AreOnlyForWeightsThatAreGivenSo) {
   Floats x(256, 1), y(256, 7);
   const GuardedMatrix matrix(FUSENORM_Q4_K, 1, 256);
   ExpectRefused(fusenorm_pack(matrix.get(), 0, 1, Input(x.data()), nullptr),

@@ -201,7 +201,7 @@ TEST(Sharding, PointwiseNodes) {
     ExpectNodeShared(RopeAnglesOp(Values(cols / 64)), {ValueType::Index()}, {tokens},
                      kValues / 64.0 / 30);
     WeightStore store;
-    ExpectNodeShared(EmbedOp({Declare(store, Packing::kRows, 3, cols)}), {ValueType::Index()},
+    ExpectNodeShared(EmbedOp({Declare(store, Packing::kStacked, 3, cols)}), {ValueType::Index()},
                      {tokens}, kValues / 3000.0);
   }
 }

@@ -28,7 +28,7 @@ void BuildBert(const io::Config& config, TensorReader& tensors, Transformer& mod
   tensors.ChoosePrefix({"bert."});
   tensors.Skip({"embeddings.position_ids", "embeddings.token_type_ids", "pooler", "cls"});
   const auto table = [&](const std::string& name, size_t rows) {
-    return model.weights.Declare(Packing::kRows,
+    return model.weights.Declare(Packing::kStacked,
                                  {tensors.Matrix("embeddings." + name, rows, width)});
   };
   const auto linear = [&](const std::string& module, size_t outputs, size_t inputs) {

@@ -37,7 +37,7 @@ void BuildGpt2(const io::Config& config, TensorReader& tensors, Transformer& mod
   const Vocabulary vocabulary = tensors.DeclareVocabulary(
       model.weights, "wte", model.vocabulary, width, config.Bool("tie_word_embeddings", true));
   const Linear* positions =
-      model.weights.Declare(Packing::kRows, {tensors.Matrix("wpe", model.max_positions, width)});
+      model.weights.Declare(Packing::kStacked, {tensors.Matrix("wpe", model.max_positions, width)});
 
   Graph& g = model.graph;
   const Value words = g.Apply(EmbedOp({vocabulary.embedding}), {g.Input(Feed::kIds)});

@@ -1,4 +1,4 @@
-"""A linear layer's product: weights that are packed once, and rows to multiply by them."""
+"""A linear layer's product: rows of x times rows of weights, which are read where they lie."""
 
 from __future__ import annotations
 
@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, ArrayT, require_array, tracked
-from ._types import LOW_BIT, ROW_TYPES, TYPES, block_of, empty_rows, one_of, result_rows, type_of
+from ._types import SIZES, TYPES, WEIGHT_TYPES, empty_rows, one_of, result_rows, type_of
 
 RowType = Literal["f32", "f16", "bf16", "q8_0"]
-LowBitType = Literal["q4_0", "q5_0", "q4_k", "q5_k", "q6_k"]
 Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu", "relu", "soft_cap"]
 
 # As in fusenorm_function.
@@ -28,37 +27,42 @@ _ACTIVATIONS = {
 _ALIGNMENT = 64
 
 
-class PackedMatrix:
-    """A copy of `weights`, (outputs, inputs), in the layout that this CPU's kernel reads.
+def _matrix_of(name: str, weights: Any, kind: str | None) -> _native._Matrix:
+    """A uint8 array is the bytes of `kind`, by default Q8_0's."""
+    require_array(name, weights)
+    shape = tuple(weights.shape)
+    if len(shape) != 2:
+        raise ValueError(f"{name} has shape {shape}; it must be (outputs, inputs)")
+    given = type_of(name, weights)
+    if given != "q8_0":
+        return TYPES.index(given), shape[0], shape[1], weights
+    values, size = SIZES[kind := kind or given]
+    if shape[1] % size:
+        raise ValueError(f"{name} has shape {shape}; rows of {kind} are blocks of {size} bytes")
+    return TYPES.index(kind), shape[0], shape[1] // size * values, weights
 
-    It has their type unless `type` rounds or quantizes them. A uint8 array is ggml's blocks of
-    `type`, by default Q8_0's.
+
+class PackedMatrix:
+    """A copy of `weights`, (outputs, inputs), which `type` may round or quantize to Q8_0.
+
+    A uint8 array is ggml's blocks of `type`, or else Q8_0's.
     """
 
-    def __init__(self, weights: Array, type: RowType | LowBitType | None = None) -> None:
-        require_array("weights", weights)
-        if weights.ndim != 2:
-            raise ValueError(
-                f"weights has shape {tuple(weights.shape)}; it must be (outputs, inputs)"
-            )
-        given = type_of("weights", weights)
-        kind = given if type is None else one_of("type", type, (*ROW_TYPES, *LOW_BIT))
-        if given == "q8_0" and kind in LOW_BIT:
-            given = kind
-        values, size = block_of(given)
-        if weights.shape[1] % size:
-            shape = tuple(weights.shape)
-            raise ValueError(
-                f"weights has shape {shape}; rows of {given} are blocks of {size} bytes"
-            )
-        self._allocate(kind, weights.shape[0], weights.shape[1] // size * values)
-        _native.pack(self._matrix, weights)
+    def __init__(self, weights: Array, type: str | None = None) -> None:
+        if type is not None:
+            one_of("type", type, WEIGHT_TYPES)
+        blocks = type if type is not None and SIZES[type][0] > 1 else None
+        given = _matrix_of("weights", weights, blocks)
+        self._allocate(type or TYPES[given[0]], *given[1:3])
+        _native.pack(self._matrix, given)
 
     def _allocate(self, kind: str, outputs: int, inputs: int) -> None:
-        size = _native.matrix_bytes(TYPES.index(kind), outputs, inputs)
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-        start = -memory.ctypes.data % _ALIGNMENT
-        self._matrix = (TYPES.index(kind), outputs, inputs, memory[start : start + size])
+        memory = np.empty(
+            _native.matrix_bytes(TYPES.index(kind), outputs, inputs) + _ALIGNMENT, np.uint8
+        )
+        values, size = SIZES[kind]
+        rows = memory[-memory.ctypes.data % _ALIGNMENT :][: outputs * inputs // values * size]
+        self._matrix = (TYPES.index(kind), outputs, inputs, rows.reshape(outputs, -1))
 
     @property
     def type(self) -> str:
@@ -75,52 +79,66 @@ class PackedMatrix:
 
     def unpack(self) -> NDArray[np.float32]:
         """The weights that a product uses, exactly."""
-        weights = np.empty(self.shape, np.float32)
-        _native.unpack(self._matrix, weights)
-        return weights
+        return self._unpack_as("f32")
+
+    def _unpack_as(self, kind: str) -> NDArray[Any]:
+        rows: NDArray[Any] = empty_rows(self._matrix[3], kind, self.shape[:1], self.shape[1])
+        _native.unpack(self._matrix, _matrix_of("weights", rows, kind))
+        return rows
 
     def __repr__(self) -> str:
         return f"<fusenorm.PackedMatrix of {self.type}, shape {self.shape}>"
 
-    # Another CPU has another layout, so a pickle holds plain rows.
     def __getstate__(self) -> tuple[str, tuple[int, int], NDArray[Any]]:
         kind = "f32" if self.type == "bf16" else self.type  # NumPy has no bfloat16.
-        rows = empty_rows(self._matrix[3], kind, self.shape[:1], self.shape[1])
-        _native.unpack(self._matrix, rows)
-        return self.type, self.shape, rows
+        return self.type, self.shape, self._unpack_as(kind)
 
     def __setstate__(self, state: tuple[str, tuple[int, int], NDArray[Any]]) -> None:
         kind, shape, rows = state
         self._allocate(kind, *shape)
-        _native.pack(self._matrix, rows)
+        _native.pack(self._matrix, _matrix_of("weights", rows, kind))
+
+
+def _weights_of(name: str, weights: PackedMatrix | Array, kind: str | None) -> _native._Matrix:
+    matrix = (
+        weights._matrix if isinstance(weights, PackedMatrix) else _matrix_of(name, weights, kind)
+    )
+    if kind is not None and kind != TYPES[matrix[0]]:
+        raise TypeError(f"{name} is of {TYPES[matrix[0]]}, but weights_type is {kind!r}")
+    return matrix
 
 
 def product(
     x: ArrayT,
-    weights: PackedMatrix,
+    weights: PackedMatrix | Array,
     bias: Array | None = None,
     *,
     activation: Activation | None = None,
     soft_cap: float = 0,
-    gate: PackedMatrix | None = None,
+    gate: PackedMatrix | Array | None = None,
     gate_bias: Array | None = None,
     y_type: RowType | None = None,
     out: ArrayT | None = None,
+    weights_type: str | None = None,
+    narrow: bool = False,
 ) -> ArrayT:
-    """activation(x @ weights.T + bias), over x's last axis. A uint8 x is Q8_0, as a norm writes it.
+    """activation(x @ weights.T + bias), over x's last axis. A uint8 x is as a norm writes it.
 
     With a gate, it is activation(x @ gate.T + gate_bias) * (x @ weights.T + bias).
+
+    Arrays of weights are read in place: floats, or uint8 blocks of `weights_type`, such as
+    "iq4_xs". `narrow` lets x be rounded to bf16 for bf16 weights, where that is faster.
     """
     require_array("x", x)
-    for name, matrix in [("weights", weights)] + ([] if gate is None else [("gate", gate)]):
-        if not isinstance(matrix, PackedMatrix):
-            raise TypeError(f"{name} is of type {type(matrix).__name__}; it must be a PackedMatrix")
+    if weights_type is not None:
+        one_of("weights_type", weights_type, WEIGHT_TYPES)
+    matrix = _weights_of("weights", weights, weights_type)
+    gates = None if gate is None else _weights_of("gate", gate, weights_type)
     if activation not in _ACTIVATIONS:
         known = ", ".join(map(repr, _ACTIVATIONS))
         raise ValueError(f"activation is {activation!r}; it must be one of {known}")
-    y = result_rows(x, out, y_type, x.shape[:-1], weights.shape[0])
-    packed_gate = None if gate is None else gate._matrix
+    y = result_rows(x, out, y_type, x.shape[:-1], matrix[1])
     function = _ACTIVATIONS[activation]
-    _native.product(x, weights._matrix, bias, packed_gate, gate_bias, function, soft_cap, y)
-    result: ArrayT = tracked(y, x, bias, gate_bias)
+    _native.product(x, matrix, bias, gates, gate_bias, function, soft_cap, bool(narrow), y)
+    result: ArrayT = tracked(y, x, weights, bias, gate, gate_bias)
     return result

@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from . import _native
 from ._arrays import empty, require_array, writable
 
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
-# A quant block's values and bytes. Only weights have the second kind.
-BLOCKS = {"q8_0": (32, 34), "q8_k": (256, 292)}
-LOW_BIT = {
-    "q4_0": (32, 18),
-    "q5_0": (32, 22),
-    "q4_k": (256, 144),
-    "q5_k": (256, 176),
-    "q6_k": (256, 210),
-}
-TYPES = (*DTYPES, *BLOCKS, *LOW_BIT)  # In the order of fusenorm_type.
+# Each type's values and bytes, for one of it or a quant block. In the order of fusenorm_type.
+SIZES = {name: (values, size) for name, values, size in _native.types()}
+TYPES = tuple(SIZES)
+BLOCKS = {name: SIZES[name] for name in ("q8_0", "q8_k")}  # What a norm can write.
+WEIGHT_TYPES = tuple(name for name in TYPES if name not in ("i8", "q8_k"))
 ROW_TYPES = ("f32", "f16", "bf16", "q8_0")  # What a product and attention take and give.
 
 
@@ -29,7 +25,7 @@ def one_of(name: str, value: object, known: Sequence[str]) -> str:
 
 def block_of(kind: str) -> tuple[int, int]:
     """Its values, and the elements of an array that hold them."""
-    return (BLOCKS | LOW_BIT).get(kind, (1, 1))
+    return (1, 1) if kind in DTYPES else SIZES[kind]
 
 
 def type_of(name: str, array: Any) -> str:

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdarg>
+#include <numeric>
 #include <vector>
 
 namespace fusenorm::python {
@@ -46,20 +47,17 @@ Operand& Operand::RequireCount(size_t count) {
                   count);
 }
 
-Operand& Operand::RequireRows(Shape leading, size_t cols) {
-  constexpr size_t kValues = 32, kBytes = 34;
+Operand& Operand::RequireRows(Shape leading, size_t cols, fusenorm_type as_bytes) {
   if (element() != Element::kU8) return RequireFloat().RequireLast(leading, cols);
-  if (cols % kValues != 0) {
-    RaiseValueError("%s is Q8_0, which needs rows that are a multiple of %zu, not %zu", name_,
-                    kValues, cols);
+  size_t values = 1, bytes = 1;
+  const char* kind = fusenorm_type_name(as_bytes, &values, &bytes);
+  if (cols % values != 0) {
+    RaiseValueError("%s is %s, which needs rows that are a multiple of %zu, not %zu", name_, kind,
+                    values, cols);
   }
-  return RequireBlocks(leading, cols / kValues * kBytes, FUSENORM_Q8_0);
-}
-
-Operand& Operand::RequireBlocks(Shape leading, size_t row_bytes, fusenorm_type type) {
-  blocks_ = type;
-  AlignTo(2);
-  return RequireLast(leading, row_bytes);
+  blocks_ = as_bytes;
+  AlignTo(std::gcd(bytes, as_bytes == FUSENORM_F32 || as_bytes == FUSENORM_Q8_K ? 4 : 2));
+  return RequireLast(leading, cols / values * bytes);
 }
 
 Operand& Operand::RequireLast(Shape leading, size_t last) {

@@ -44,11 +44,9 @@ class Operand : public ArrayView {
     return *this;
   }
 
-  // Its last axis is a row of `cols` floats or, if its elements are bytes, of Q8_0's blocks. The
-  // axes before that are `leading`.
-  Operand& RequireRows(Shape leading, size_t cols);
-  // The same for bytes that are rows of `row_bytes`, in quant blocks of that type.
-  Operand& RequireBlocks(Shape leading, size_t row_bytes, fusenorm_type type);
+  // Its last axis is a row of `cols` floats or, if its elements are bytes, of values of `as_bytes`.
+  // The axes before that are `leading`.
+  Operand& RequireRows(Shape leading, size_t cols, fusenorm_type as_bytes = FUSENORM_Q8_0);
 
   // Its address must be a multiple of `bytes`, as must its stride.
   void AlignTo(size_t bytes) { alignment_ = bytes; }

@@ -120,35 +120,33 @@ TEST(Matmul, GateMultipliesTheActivatedFirstMatrixByTheSecond) {
   }
 }
 
-TEST(WeightStore, QuantizesTheSameFromEitherLayoutAndForEitherUse) {
+TEST(WeightStore, QuantizesTheSameFromEitherLayout) {
   std::mt19937 random(5);
   constexpr size_t kOutputs = 75, kInputs = 1120;
   const Layer layer = RandomLinear(random, kOutputs, kInputs, FUSENORM_F32, /*bias=*/false);
   std::vector<int32_t> ids(kOutputs);
   std::iota(ids.begin(), ids.end(), 0);
-  const auto read_back = [&](Packing packing, bool transposed) {
+  const auto read_back = [&](bool transposed) {
     WeightStore store(/*quantizes=*/true);
-    const EmbedOp op({store.Declare(packing, {SourceOf(layer, kInputs, transposed)})});
+    const EmbedOp op({store.Declare(Packing::kStacked, {SourceOf(layer, kInputs, transposed)})});
     store.Fill(nullptr);
     return RunOp(op, ids, 1, kInputs);
   };
-  const std::vector<float> table = read_back(Packing::kRows, /*transposed=*/false);
+  const std::vector<float> table = read_back(/*transposed=*/false);
   const double half_step = 2 / std::sqrt(kInputs) / 254;
   EXPECT_TRUE(Close(table, layer.weight.values, half_step * 1.13));  // The scale is rounded too.
   EXPECT_FALSE(Close(table, layer.weight.values, half_step / 2));
-  for (const bool transposed : {false, true}) {
-    EXPECT_TRUE(SameBits(read_back(Packing::kStacked, transposed), table));
-  }
+  EXPECT_TRUE(SameBits(read_back(/*transposed=*/true), table));
 }
 
 TEST(WeightStore, ReportsASourceThatFailsToRead) {
   const auto read = [](size_t, size_t, void*) { Fail(FUSENORM_BAD_FILE, "cut short"); };
   WeightStore store;
-  store.Declare(Packing::kRows, {{"table", 3, 3, FUSENORM_F32, false, read, {}}});
+  store.Declare(Packing::kStacked, {{"table", 3, 3, FUSENORM_F32, false, read, {}}});
   EXPECT_THROW(store.Fill(nullptr), Failure);
 }
 
-TEST(Embed, FindsTheSameRowsInATableAndInATiedHead) {
+TEST(Embed, FindsAndScalesRowsOfAnyType) {
   std::mt19937 random(6);
   const std::vector<int32_t> ids = {0, 44, 7, 8, 15, 16, 17, 31, 32, 7};
   for (const fusenorm_type type : kTypes) {
@@ -157,12 +155,10 @@ TEST(Embed, FindsTheSameRowsInATableAndInATiedHead) {
     for (const int32_t id : ids) {
       for (size_t i = 0; i < 19; ++i) expected.push_back(table.weight.values[id * 19 + i] * 4);
     }
-    for (const Packing packing : {Packing::kRows, Packing::kStacked}) {
-      WeightStore store;
-      const EmbedOp op({store.Declare(packing, {SourceOf(table, 19)})}, /*scale=*/4);
-      store.Fill(nullptr);
-      EXPECT_TRUE(Close(RunOp(op, ids, 1, 19), expected, 0));
-    }
+    WeightStore store;
+    const EmbedOp op({store.Declare(Packing::kStacked, {SourceOf(table, 19)})}, /*scale=*/4);
+    store.Fill(nullptr);
+    EXPECT_TRUE(Close(RunOp(op, ids, 1, 19), expected, 0));
   }
 }
 

@@ -1,120 +1,15 @@
 // The plug-in against ggml's CPU backend, on graphs that ggml's scheduler and allocator lay out.
 
-#include <ggml-cpp.h>
-#include <ggml-cpu.h>
-#include <gmock/gmock.h>
-
-#include <cmath>
 #include <functional>
-#include <random>
-#include <vector>
 
+#include "tests/runtime/hosts/llama/host.h"
+
+namespace fusenorm::test {
 namespace {
 
-using Floats = std::vector<float>;
-using Bytes = std::vector<char>;
-using Tensors = std::vector<ggml_tensor*>;
-
-constexpr ggml_type kTypes[] = {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q5_0,
-                                GGML_TYPE_Q4_K, GGML_TYPE_Q5_K, GGML_TYPE_Q6_K};
+constexpr ggml_type kTypes[] = {GGML_TYPE_Q8_0, GGML_TYPE_Q4_0, GGML_TYPE_Q5_1, GGML_TYPE_MXFP4,
+                                GGML_TYPE_Q4_K, GGML_TYPE_Q3_K, GGML_TYPE_Q6_K, GGML_TYPE_BF16};
 constexpr int64_t kWidth = 256;
-
-ggml_backend_dev_t Plugin() {
-  static ggml_backend_reg_t registration = ggml_backend_load(FUSENORM_PLUGIN);
-  return ggml_backend_reg_dev_get(registration, 0);
-}
-
-Bytes BytesOf(const ggml_tensor* tensor) {
-  Bytes bytes(ggml_nbytes(tensor));
-  ggml_backend_tensor_get(tensor, bytes.data(), 0, bytes.size());
-  return bytes;
-}
-
-Floats ValuesOf(const ggml_tensor* tensor) {
-  Floats values(ggml_nelements(tensor));
-  ggml_backend_tensor_get(tensor, values.data(), 0, ggml_nbytes(tensor));
-  return values;
-}
-
-double RelativeError(const Floats& values, const Floats& expected) {
-  double errors = 0, squares = 1e-30;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    errors += std::pow(values.at(i) - expected[i], 2);
-    squares += std::pow(expected[i], 2);
-  }
-  return std::sqrt(errors / squares);
-}
-
-// What llama.cpp sets up, with the plug-in or without.
-class Host {
- public:
-  explicit Host(bool plugged, int threads = 2) {
-    if (plugged) backends_.emplace_back(ggml_backend_dev_init(Plugin(), nullptr));
-    backends_.emplace_back(ggml_backend_cpu_init());
-    buffers_ = plugged ? ggml_backend_dev_buffer_type(Plugin()) : ggml_backend_cpu_buffer_type();
-    std::vector<ggml_backend_t> raw;
-    for (const ggml_backend_ptr& backend : backends_) {
-      ggml_backend_cpu_set_n_threads(raw.emplace_back(backend.get()), threads);
-    }
-    scheduler_.reset(ggml_backend_sched_new(raw.data(), nullptr, static_cast<int>(raw.size()), 2048,
-                                            false, true));
-  }
-
-  ggml_context* ctx() const { return context_.get(); }
-  ggml_backend_sched_t scheduler() const { return scheduler_.get(); }
-
-  // Seeded weights, in a buffer of their own.
-  ggml_tensor* Leaf(ggml_type type, int64_t cols, int64_t rows, float spread = 1) {
-    ggml_tensor* leaf = ggml_new_tensor_2d(ctx(), type, cols, rows);
-    ggml_backend_buffer_t buffer =
-        ggml_backend_buft_alloc_buffer(buffers_, ggml_backend_buft_get_alloc_size(buffers_, leaf));
-    owned_.emplace_back(buffer);
-    ggml_backend_buffer_set_usage(buffer, GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
-    ggml_backend_tensor_alloc(buffer, leaf, ggml_backend_buffer_get_base(buffer));
-    Fill(leaf, spread);
-    return leaf;
-  }
-
-  Bytes Fill(ggml_tensor* leaf, float spread = 1) {
-    Floats values(ggml_nelements(leaf));
-    std::normal_distribution<float> normal(0, spread);
-    for (float& value : values) value = normal(random_);
-    Bytes bytes(ggml_nbytes(leaf));
-    if (leaf->type == GGML_TYPE_I32) {
-      ggml_cpu_fp32_to_i32(values.data(), reinterpret_cast<int32_t*>(bytes.data()),
-                           ggml_nelements(leaf));
-    } else {
-      ggml_quantize_chunk(leaf->type, values.data(), bytes.data(), 0, leaf->ne[1], leaf->ne[0],
-                          nullptr);
-    }
-    ggml_backend_tensor_set(leaf, bytes.data(), 0, bytes.size());
-    return bytes;
-  }
-
-  // Runs the graph twice, since the second time its plan is reused.
-  std::vector<Floats> Run(const Tensors& outputs) {
-    ggml_cgraph* graph = ggml_new_graph(ctx());
-    for (ggml_tensor* output : outputs) {
-      ggml_set_output(output);
-      ggml_build_forward_expand(graph, output);
-    }
-    ggml_backend_sched_reset(scheduler());
-    for (int i = 0; i < 2; ++i)
-      EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler(), graph), GGML_STATUS_SUCCESS);
-    EXPECT_EQ(ggml_backend_sched_get_n_splits(scheduler()), 1);
-    std::vector<Floats> results;
-    for (const ggml_tensor* output : outputs) results.push_back(ValuesOf(output));
-    return results;
-  }
-
- private:
-  std::mt19937 random_{1};
-  ggml_context_ptr context_{ggml_init({4 << 20, nullptr, /*no_alloc=*/true})};
-  std::vector<ggml_backend_ptr> backends_;
-  std::vector<ggml_backend_buffer_ptr> owned_;
-  ggml_backend_buffer_type_t buffers_;
-  ggml_backend_sched_ptr scheduler_;
-};
 
 // Chains that nearly or wholly fit the patterns, whose inner values are read again now and then.
 // With weights that are `widened` to float32, ggml rounds no activation.
@@ -146,11 +41,11 @@ Tensors RandomGraph(Host& host, unsigned seed, bool widened = false) {
         if (random() % 3 == 0) keep(ggml_add(ctx, x, row()));
       },
       [&](ggml_tensor* x) {
-        x = linear(x, random() % 8 == 0 ? GGML_TYPE_F16 : kTypes[random() % 6]);
+        x = linear(x, random() % 8 == 0 ? GGML_TYPE_F16 : kTypes[random() % std::size(kTypes)]);
         if (random() % 2 == 0) keep((random() % 2 == 0 ? ggml_gelu : ggml_silu)(ctx, x));
       },
       [&](ggml_tensor* x) {
-        const ggml_type type = kTypes[random() % 6];
+        const ggml_type type = kTypes[random() % std::size(kTypes)];
         ggml_tensor* gate = linear(x, type);
         ggml_tensor* up = linear(x, random() % 5 == 0 ? GGML_TYPE_Q8_0 : type);
         keep((random() % 2 == 0 ? ggml_swiglu_split : ggml_geglu_split)(ctx, gate, up));
@@ -219,41 +114,67 @@ TEST(Plugin, HasTheSameBitsOnAnyThreads) {
     Host one(true, 1), many(true, 5);
     const auto graph = [seed](Host& host) {
       ggml_tensor* x = ggml_rms_norm(host.ctx(), host.Leaf(GGML_TYPE_F32, 1024, 1 + 70 * seed), 0);
-      return Tensors{ggml_mul_mat(host.ctx(), host.Leaf(kTypes[seed], 1024, 700), x)};
+      return Tensors{ggml_mul_mat(host.ctx(), host.Leaf(kTypes[2 * seed], 1024, 700), x)};
     };
     EXPECT_TRUE(one.Run(graph(one)) == many.Run(graph(many))) << seed;
   }
 }
 
-TEST(Plugin, PackedWeightsCanStillBeReadWrittenAndGivenToOtherOps) {
+TEST(Plugin, ReadsWeightsAsTheyAreNowAndThroughAView) {
   for (const ggml_type type : kTypes) {
-    Host stock(false), plugged(true);
-    std::vector<std::vector<Floats>> seen[2];
-    for (const int side : {0, 1}) {
-      Host& host = side == 0 ? stock : plugged;
-      ggml_context* ctx = host.ctx();
+    std::vector<Floats> seen[2];
+    for (const bool plugged : {false, true}) {
+      Host host(plugged);
       ggml_tensor* weights = host.Leaf(type, 2 * kWidth, 45);
-      ggml_tensor* x = host.Leaf(GGML_TYPE_F32, 2 * kWidth, 3);
+      ggml_tensor* x = host.Leaf(GGML_TYPE_F32, kWidth, 3);
       for (int turn = 0; turn < 2; ++turn) {
-        const Bytes stored = host.Fill(weights);
-        seen[side].push_back(host.Run({ggml_mul_mat(ctx, weights, x)}));
-        EXPECT_EQ(std::equal(stored.begin(), stored.end(), static_cast<char*>(weights->data)),
-                  side == 0);
-        EXPECT_TRUE(BytesOf(weights) == stored);
-        Bytes part(1000);
-        ggml_backend_tensor_get(weights, part.data(), 77, part.size());
-        EXPECT_TRUE(std::equal(part.begin(), part.end(), &stored[77]));
+        host.Fill(weights);
         ggml_tensor* some =
-            ggml_view_2d(ctx, weights, 2 * kWidth, 7, weights->nb[1], 3 * weights->nb[1]);
-        seen[side].push_back(
-            host.Run({ggml_mul_mat(ctx, some, x), ggml_cast(ctx, weights, GGML_TYPE_F32)}));
+            ggml_view_2d(host.ctx(), weights, kWidth, 20, 2 * weights->nb[1], 3 * weights->nb[1]);
+        seen[plugged ? 1 : 0].push_back(host.Run({ggml_mul_mat(host.ctx(), some, x)})[0]);
       }
     }
-    for (size_t i = 0; i < seen[0].size(); ++i) {
-      EXPECT_LT(RelativeError(seen[1][i].back(), seen[0][i].back()), i % 2 == 0 ? 0.02 : 1e-9) << i;
-      EXPECT_LT(RelativeError(seen[1][i].front(), seen[0][i].front()), 0.02) << i;
+    for (const size_t turn : {0, 1})
+      EXPECT_LT(RelativeError(seen[1][turn], seen[0][turn]), 0.02) << type;
+  }
+}
+
+// The MLP's inner values pass 8e6, or its input is under 1e-6: no f16 scale holds either.
+TEST(Plugin, AnMlpTakesTheRangeThatGgmlsDoes) {
+  for (const ggml_type type : {GGML_TYPE_Q4_K, GGML_TYPE_Q6_K}) {
+    for (const auto& [gain, spread] : {std::pair(0x1p13f, 1.0f / 16), {0x1p-24f, 0x1p10f}}) {
+      const auto result = [&, gain = gain, spread = spread](bool plugged) {
+        Host host(plugged);
+        ggml_context* ctx = host.ctx();
+        ggml_tensor* x = ggml_rms_norm(ctx, host.Leaf(GGML_TYPE_F32, kWidth, 5), 0);
+        x = ggml_mul(ctx, x, host.Leaf(GGML_TYPE_F32, kWidth, 1, gain));
+        const auto linear = [&](ggml_tensor* rows) {
+          return ggml_mul_mat(ctx, host.Leaf(type, kWidth, kWidth, spread), rows);
+        };
+        ggml_tensor *gate = linear(x), *up = linear(x);
+        return host.Run({linear(ggml_swiglu_split(ctx, gate, up))})[0];
+      };
+      EXPECT_LT(RelativeError(result(true), result(false)), 0.01) << type << ", " << gain;
     }
   }
+}
+
+TEST(Plugin, AHostThatWatchesAGluFindsItsSources) {
+  Floats sources[2][2];
+  for (const bool plugged : {false, true}) {
+    Host host(plugged);
+    const auto watch = [](ggml_tensor* node, bool ask, void* seen) {
+      for (size_t i = 0; !ask && i < 2; ++i) static_cast<Floats*>(seen)[i] = ValuesOf(node->src[i]);
+      return !ask || node->op == GGML_OP_GLU;
+    };
+    ggml_backend_sched_set_eval_callback(host.scheduler(), watch, sources[plugged ? 1 : 0]);
+    ggml_context* ctx = host.ctx();
+    ggml_tensor* x = ggml_rms_norm(ctx, host.Leaf(GGML_TYPE_F32, kWidth, 3), 0);
+    ggml_tensor* gate = ggml_mul_mat(ctx, host.Leaf(GGML_TYPE_Q8_0, kWidth, 32), x);
+    ggml_tensor* up = ggml_mul_mat(ctx, host.Leaf(GGML_TYPE_Q8_0, kWidth, 32), x);
+    host.Run({ggml_scale(ctx, ggml_swiglu_split(ctx, gate, up), 2)});
+  }
+  for (const size_t i : {0, 1}) EXPECT_LT(RelativeError(sources[1][i], sources[0][i]), 1e-3) << i;
 }
 
 // As llama-imatrix does.
@@ -286,3 +207,4 @@ TEST(Plugin, AnOpInPlaceReachesTheProductsAfterIt) {
 }
 
 }  // namespace
+}  // namespace fusenorm::test

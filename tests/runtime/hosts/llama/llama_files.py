@@ -1,11 +1,13 @@
 """GGUF files through llama.cpp's own converters, and runs of worker.py on them."""
 
+import ctypes
 import json
 import os
 import runpy
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -44,6 +46,44 @@ def quantized(source, kind):
 
     def make(path):
         subprocess.run([sys.executable, "-c", code, source, path, kind], cwd=HERE, check=True)
+
+    return cached(f"{source.stem}-{kind}", make)
+
+
+def in_one_format(source, kind):
+    """Every matrix of the layers, with each weight as important as any other."""
+    sys.path.insert(0, str(SOURCES / "gguf-py"))
+    import gguf
+
+    ggml = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml-base.so")
+    pointer, count = ctypes.c_void_p, ctypes.c_int64
+    ggml.ggml_quantize_chunk.argtypes = (ctypes.c_int, *[pointer] * 2, *[count] * 3, pointer)
+
+    def quantize(tensor):
+        if len(tensor.shape) == 1:
+            return tensor.data, tensor.tensor_type
+        to = gguf.GGMLQuantizationType[kind if tensor.name.startswith("blk.") else "Q8_0"]
+        values = gguf.dequantize(tensor.data, tensor.tensor_type)
+        blocks = np.empty(gguf.quant_shape_to_byte_shape(values.shape, to), np.uint8)
+        importance = np.ones(values.shape[1], np.float32)
+        addresses = values.ctypes.data, blocks.ctypes.data
+        ggml.ggml_quantize_chunk(to, *addresses, 0, *values.shape, importance.ctypes.data)
+        return blocks, to
+
+    def make(path):
+        reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(path, "llama")
+        for name, field in reader.fields.items():
+            if not name.startswith(("GGUF.", "general.architecture")):
+                writer.add_key_value(name, field.contents(), *field.types)
+        with ThreadPoolExecutor() as pool:
+            for tensor, (data, to) in zip(
+                reader.tensors, pool.map(quantize, reader.tensors), strict=True
+            ):
+                writer.add_tensor(tensor.name, data, raw_dtype=to)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
 
     return cached(f"{source.stem}-{kind}", make)
 

@@ -94,7 +94,7 @@ CASES = {
     f"{family} {kind} {context}": (family, kind, "serve", CONTEXTS[context])
     for family, kinds, contexts in [
         ("llama", ["F32", "Q8_0"], CONTEXTS),
-        ("llama", ["Q4_0", "Q5_0", "Q4_K_M", "Q5_K_M", "Q6_K", "Q3_K_M"], ["unified"]),
+        ("llama", ["BF16", "Q4_0", "Q5_1", "Q4_K_M", "Q6_K", "Q3_K_M", "IQ4_XS"], ["unified"]),
         ("qwen3", ["F32", "Q4_K_M"], ["unified", "streams"]),
         ("gemma3", ["F32", "Q4_0"], ["unified", "streams", "-fa on"]),
         ("gpt2", ["F32", "Q8_0"], ["unified"]),
@@ -173,16 +173,20 @@ def test_a_restored_sequence_goes_on_as_it_would_have(name, plugged):
                 "took ADD + RMS_NORM + MUL to q8_0",
                 "took MUL_MAT(q8_0) + MUL_MAT(q8_0) + SWIGLU to q8_0",
                 "took FLASH_ATTN_EXT(f16) to q8_0",
-                "took GET_ROWS(q8_0)",
                 "took ROPE",
             ],
         ),
-        ("qwen3 Q4_K_M unified", ["took RMS_NORM + MUL + ROPE"]),
+        (
+            "qwen3 Q4_K_M unified",
+            ["took RMS_NORM + MUL + ROPE", "took ADD + RMS_NORM + MUL to q8_k"],
+        ),
         ("gemma3 Q4_0 unified", ["took RMS_NORM + MUL + ADD + RMS_NORM + MUL to q8_0"]),
         ("llama Q8_0 streams", ["took FLASH_ATTN_EXT(f16)"]),
         ("llama Q8_0 q8_0 cache", ["left FLASH_ATTN_EXT(q8_0)"]),
         ("llama Q4_K_M unified", ["took MUL_MAT(q4_K)", "took MUL_MAT(q6_K)"]),
-        ("llama Q3_K_M unified", ["left MUL_MAT(q3_K)"]),
+        ("llama Q3_K_M unified", ["took MUL_MAT(q3_K)"]),
+        ("llama BF16 unified", ["took MUL_MAT(bf16) + MUL_MAT(bf16) + SWIGLU"]),
+        ("lora", ["took MUL_MAT(f16)"]),
         ("gemma3 Q4_0 -fa on", ["took MUL_MAT(q4_0) + MUL_MAT(q4_0) + GEGLU", "took FLASH_ATTN"]),
         ("gpt2 Q8_0 unified", ["took MUL_MAT(q8_0) + ADD + GELU to q8_0"]),
         ("bert Q8_0", ["took ADD + NORM + MUL + ADD to q8_0", "took FLASH_ATTN_EXT"]),
@@ -201,22 +205,35 @@ def test_fa_auto_stays_on_and_the_graph_in_one_piece(plugged):
     assert set(re.findall(r"splits = (\d+)", log)) == {"1"}
 
 
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_K_M"])
+def test_a_model_that_has_run_is_saved_as_stock_saves_it(kind, tmp_path):
+    job = {"model": model_file("llama", kind), "task": "save"}
+    # Stock cannot read back what it has repacked.
+    run_jobs({"": job | {"path": tmp_path / "stock", "loading": {"use_extra_bufts": False}}})
+    run_jobs({"": job | {"path": tmp_path / "ours"}}, PLUGIN)
+    assert (tmp_path / "ours").read_bytes() == (tmp_path / "stock").read_bytes()
+
+
+OTHER_GGML = f"{os.environ['FUSENORM_LLAMA_TESTS']}/libllama_other_ggml.so"
+
+
 @pytest.mark.parametrize(
-    ("plugin", "environment", "reason"),
+    ("environment", "reason"),
     [
-        (f"{os.environ['FUSENORM_LLAMA_TESTS']}/libllama_other_version.so", {}, "incompatible API"),
-        (PLUGIN, {"FUSENORM_TARGET": "baseline"}, "it needs AVX2"),
-        (PLUGIN, {"FUSENORM_TARGET": "mmx"}, 'FUSENORM_TARGET is "mmx"'),
-        (PLUGIN, {"FUSENORM_LLAMA_VERBOSE": "yes"}, 'FUSENORM_LLAMA_VERBOSE is "yes"'),
+        ({"LD_PRELOAD": OTHER_GGML}, "than this program's, of ggml 0.0.1"),
+        ({"FUSENORM_TARGET": "baseline"}, "it needs AVX2"),
+        ({"FUSENORM_TARGET": "mmx"}, 'FUSENORM_TARGET is "mmx"'),
+        ({"FUSENORM_LLAMA_VERBOSE": "yes"}, 'FUSENORM_LLAMA_VERBOSE is "yes"'),
     ],
 )
-def test_a_refusal_says_why_and_leaves_stocks_bits(plugin, environment, reason, jobs, stock):
-    run = run_jobs({"abort": jobs["abort"]}, plugin, **environment)
+def test_a_refusal_says_why_and_leaves_stocks_bits(environment, reason, jobs, stock):
+    run = run_jobs({"abort": jobs["abort"]}, PLUGIN, **environment)
     assert reason in run.logs[""]
     assert np.array_equal(run.rows["abort/after"], stock.rows["abort/after"])
 
 
-def test_it_prints_nothing_unasked(jobs, plugged):
+def test_unasked_it_says_only_that_it_is_at_work(jobs, plugged):
     run = run_jobs({"abort": jobs["abort"]}, PLUGIN, FUSENORM_LLAMA_VERBOSE="")
-    assert "fusenorm: " not in "".join(run.logs.values())
+    (line,) = re.findall(r"^fusenorm.*", "".join(run.logs.values()), re.M)
+    assert "is at work" in line
     assert np.array_equal(run.rows["abort/after"], plugged.rows["abort/after"])

@@ -1,14 +1,18 @@
 """The plug-in in llama.cpp's own programs, and on SmolLM2 with real text."""
 
 import contextlib
+import copy
+import functools
 import json
 import os
 import re
 import socket
 import subprocess
+import tempfile
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from pydoc_data.topics import topics
 
 import numpy as np
@@ -16,7 +20,7 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-from llama_files import PLUGIN, cached, convert, quantized, run_jobs
+from llama_files import PLUGIN, cached, convert, in_one_format, quantized, run_jobs
 
 BIN = os.environ["LLAMA_BIN"]
 PLUGGED = os.environ | {"GGML_BACKEND_PATH": PLUGIN, "FUSENORM_LLAMA_VERBOSE": "1"}
@@ -32,18 +36,49 @@ def smollm2(kind):
     return stored if kind == "BF16" else quantized(stored, kind)
 
 
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
-def test_divergence_from_bf16_is_within_1_2_of_stocks(kind):
+def wide_smollm2(kind):
+    """With zeros that make each width a multiple of 256, and every matrix in one format."""
+
+    def pad(path):
+        narrow = transformers.AutoModelForCausalLM.from_pretrained(SMOLLM2)
+        config = copy.deepcopy(narrow.config)
+        config.update({"hidden_size": 768, "num_attention_heads": 12, "num_key_value_heads": 4})
+        config.rms_norm_eps *= 576 / 768
+        wide = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+        for to, values in zip(wide.parameters(), narrow.parameters(), strict=True):
+            gain = (576 / 768) ** 0.5 if values.ndim == 1 else 1  # Norms see the zeros.
+            to.data.zero_()[tuple(map(slice, values.shape))] = gain * values.data.float()
+        with tempfile.TemporaryDirectory() as folder:
+            wide.save_pretrained(folder)
+            transformers.AutoTokenizer.from_pretrained(SMOLLM2).save_pretrained(folder)
+            convert("convert_hf_to_gguf.py", folder, "--outtype", "bf16", "--outfile", path)
+
+    stored = cached("smollm2-wide", pad)
+    return stored if kind == "BF16" else in_one_format(stored, kind)
+
+
+@functools.cache
+def log_probabilities_of_bf16():
+    return log_probabilities(smollm2("BF16"))
+
+
+def log_probabilities(model, plugin=None):
     text = " ".join(topics["execmodel"].split())  # Prose from Python's own manual.
-    ids = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(text).input_ids[:1000]
+    ids = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(text).input_ids[:600]
+    run = run_jobs({"text": {"model": model, "task": "text", "ids": ids}}, plugin)
+    return torch.tensor(np.concatenate(list(run.rows.values()))).log_softmax(-1)
 
-    def log_probabilities(kind, plugin=None):
-        run = run_jobs({"text": {"model": smollm2(kind), "task": "text", "ids": ids}}, plugin)
-        return torch.tensor(np.concatenate(list(run.rows.values()))).log_softmax(-1)
 
-    exact = log_probabilities("BF16")
+FORMATS = "Q8_0 Q4_0 Q4_1 Q5_0 Q5_1 IQ4_NL MXFP4 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_XS IQ3_XXS IQ3_S"
+FORMATS += " IQ2_XXS IQ2_XS IQ2_S TQ1_0 TQ2_0"
+
+
+@pytest.mark.parametrize("kind", [*FORMATS.split(), "Q4_K_M"])
+def test_divergence_from_bf16_is_within_1_2_of_stocks(kind):
+    model = smollm2(kind) if kind == "Q4_K_M" else wide_smollm2(kind)
+    exact = log_probabilities_of_bf16()
     stock, ours = (
-        float((exact.exp() * (exact - log_probabilities(kind, plugin))).sum(-1).mean())
+        float((exact.exp() * (exact - log_probabilities(model, plugin))).sum(-1).mean())
         for plugin in (None, PLUGIN)
     )
     print(f"\n{kind}: mean KL divergence {ours:.5f}, and stock's {stock:.5f}")
@@ -51,36 +86,48 @@ def test_divergence_from_bf16_is_within_1_2_of_stocks(kind):
     assert ours <= 1.2 * stock
 
 
-def peak_bytes(command, environment):
+def watch_bench(environment, kind, *options):
+    """Runs llama-bench, and returns each reading of its threads' status files."""
+    command = [f"{BIN}/llama-bench", "-m", smollm2(kind), "-t", "2", "-r", "1", *options]
     process = subprocess.Popen(
         command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
-    deadline, peak = time.monotonic() + 120, 0
+    deadline, readings = time.monotonic() + 120, []
     while process.poll() is None and time.monotonic() < deadline:
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{process.pid}/status") as file:
-            peak = 1024 * int(re.findall(r"VmHWM:\s*(\d+)", file.read())[0])
+        with contextlib.suppress(OSError):
+            threads = Path(f"/proc/{process.pid}/task").glob("*/status")
+            readings.append("".join(map(Path.read_text, threads)))
         time.sleep(0.01)
     assert process.wait(1) == 0
-    return peak
+    return readings
 
 
-@pytest.mark.parametrize("loading", ["mmap", "none"])
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0"])
-def test_peak_memory_is_within_1_1_of_stocks(kind, loading):
-    command = [
-        f"{BIN}/llama-bench",
-        "-m",
-        smollm2(kind),
-        "-t",
-        "2",
-        "-r",
-        "1",
-        "--load-mode",
-        loading,
-    ]
-    stock, ours = (peak_bytes(command, environment) for environment in (os.environ, PLUGGED))
-    print(f"\n{kind}, {loading}: peak {ours / 1e6:.0f} MB, and stock's {stock / 1e6:.0f} MB")
-    assert smollm2(kind).stat().st_size < ours <= 1.1 * stock
+def most_bytes(field, readings):
+    return 1024 * max(map(int, re.findall(rf"{field}:\s*(\d+)", "".join(readings))))
+
+
+@pytest.mark.parametrize("loading", ["mmap", "mmap+mlock", "none"])
+@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K_M"])
+def test_memory_is_within_1_1_of_stocks_without_repacking(kind, loading):
+    """What is not private is the read-only mapped file, which processes share."""
+    stock = watch_bench(os.environ, kind, "--load-mode", loading, "--repack", "0")
+    ours = watch_bench(PLUGGED, kind, "--load-mode", loading)
+    for field in ("RssAnon", "VmHWM"):
+        sizes = most_bytes(field, ours), most_bytes(field, stock)
+        print(f"\n{kind}, {loading}, {field}: {sizes[0] >> 20} MiB, and stock's {sizes[1] >> 20}")
+        assert sizes[0] <= 1.1 * sizes[1]
+    assert (most_bytes("RssFile", ours) > smollm2(kind).stat().st_size) == (loading != "none")
+
+
+def test_it_runs_on_the_hosts_threads_where_the_host_put_them():
+    cpu = min(os.sched_getaffinity(0))
+    options = ["-t", "2", "--cpu-mask", hex(1 << cpu), "--poll", "0", "-p", "64", "-n", "0"]
+    readings = watch_bench(PLUGGED | {"OMP_WAIT_POLICY": "passive"}, "Q8_0", *options)
+    assert [str(cpu)] * 2 in [re.findall(r"Cpus_allowed_list:\s*(\S+)", r) for r in readings]
+
+
+def test_it_runs_on_more_threads_than_ggml_has_a_constant_for():
+    assert watch_bench(PLUGGED, "Q8_0", "-t", "600", "-p", "0", "-n", "1", "--no-warmup")
 
 
 @contextlib.contextmanager
@@ -123,9 +170,8 @@ def test_a_program_without_ggml_starts_with_it_preloaded():
         (PRELOADED, [], BIN),
         (PRELOADED | PLUGGED, ["--override-tensor", "^$=CPU"], BIN),
         (PLUGGED | {"LD_LIBRARY_PATH": LOADED}, [], LOADED),
-        (PLUGGED, ["--device", "fusenorm"], BIN),
     ],
-    ids=["preloaded", "both ways", "a loaded CPU backend", "mistaken for a GPU"],
+    ids=["preloaded", "both ways", "a loaded CPU backend"],
 )
 def test_the_server_answers_several_clients_as_stock_does(environment, options, folder, tmp_path):
     prompts = [
@@ -141,39 +187,31 @@ def test_the_server_answers_several_clients_as_stock_does(environment, options, 
                 answers.append(list(clients.map(complete, prompts)))
     assert answers[0][1].startswith(" Thursday")
     assert answers[1] == answers[0]
-    taken = "RMS_NORM" if "--device" in options else "FLASH_ATTN_EXT"
-    assert f"fusenorm: took {taken}" in (tmp_path / "log").read_text()
+    said = (tmp_path / "log").read_text()
+    assert said.count("is at work in the CPU backend") == 1
+    assert "fusenorm: took FLASH_ATTN_EXT" in said
 
 
 OPS = "ADD,NORM,RMS_NORM,NORM_MUL_ADD,RMS_NORM_MUL_ADD,ADD_RMS_NORM"
 OPS += ",RMS_NORM_MUL_ROPE,ROPE,FLASH_ATTN_EXT"
-PRODUCTS = "MUL_MAT,MUL_MAT_VEC_FUSION,GET_ROWS"
+
+PRODUCTS = [f"MUL_MAT({kind})".lower() for kind in f"F32 F16 BF16 {FORMATS}".split()]
 
 
 @pytest.mark.parametrize(
-    ("plugin", "options", "taken"),
+    ("ops", "taken"),
     [
-        (PLUGIN, ["-o", OPS], ["RMS_NORM", "NORM", "FLASH_ATTN_EXT(f16)", "FLASH_ATTN_EXT(bf16)"]),
-        (
-            f"{os.environ['FUSENORM_LLAMA_TESTS']}/libllama_own_buffers.so",
-            ["-o", PRODUCTS, "-p", "=q(8_0|[45]_0|[456]_K)"],
-            [
-                f"{op}({kind})"
-                for op in ("MUL_MAT", "GET_ROWS")
-                for kind in ("q8_0", "q4_0", "q4_K", "q6_K")
-            ],
-        ),
+        (OPS, ["RMS_NORM", "NORM", "FLASH_ATTN_EXT(f16)", "FLASH_ATTN_EXT(bf16)"]),
+        ("MUL_MAT,MUL_MAT_VEC_FUSION", PRODUCTS),
     ],
     ids=["norms and attention", "products"],
 )
-def test_backend_ops(plugin, options, taken):
-    command = [f"{BIN}/test-backend-ops", "-b", "fusenorm", *options]
-    done = subprocess.run(
-        command, env=PLUGGED | {"GGML_BACKEND_PATH": plugin}, capture_output=True, text=True
-    )
+def test_backend_ops(ops, taken):
+    command = [f"{BIN}/test-backend-ops", "-b", "CPU", "-o", ops]
+    done = subprocess.run(command, env=PLUGGED, capture_output=True, text=True)
     assert done.returncode == 0, [line for line in done.stdout.splitlines() if "FAIL" in line][:20]
     passed, total = re.findall(r"(\d+)/(\d+) tests passed", done.stdout)[0]
     print(f"\ntest-backend-ops: {passed} of {total}")
     assert int(passed) == int(total) > 100
     for op in taken:
-        assert f"fusenorm: took {op}" in done.stderr
+        assert f"fusenorm: took {op}".lower() in done.stderr.lower()

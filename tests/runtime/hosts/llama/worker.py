@@ -112,7 +112,7 @@ def adapt(model, adapter):
 
 
 def abort(model):
-    """In the model's first graph, while its weights are packed, and then in the middle of one."""
+    """At the start of the model's first graph, and then in the middle of one."""
     c = Context(model)
     for allowed in (0, 10):
         calls = []
@@ -128,6 +128,11 @@ def share(model):
     contexts = [Context(model, n_threads=1, n_threads_batch=1) for _ in range(4)]
     with ThreadPoolExecutor(4) as pool:
         yield "shared", np.concatenate(list(pool.map(lambda c: c.run((0, 0, IDS[:20])), contexts)))
+
+
+def save(model, path):
+    yield "step", Context(model).run((0, 0, IDS[:1]))
+    api.llama_model_save_to_file(model, path.encode())
 
 
 def text(model, ids):

@@ -67,18 +67,45 @@ def test_a_packed_matrix_is_copied_and_pickled_as_plain_rows(kind):
         assert np.array_equal(product(noise(2, 64), twin), product(noise(2, 64), matrix))
 
 
-@pytest.mark.parametrize("kind", ["q4_0", "q5_0", "q4_k", "q5_k", "q6_k"])
-def test_low_bit_weights_mean_what_gguf_says(kind):
+FORMATS = "q8_0 q4_0 q4_1 q5_0 q5_1 iq4_nl mxfp4 q2_k q3_k q4_k q5_k q6_k iq4_xs iq3_xxs iq3_s"
+FORMATS += " iq2_xxs iq2_xs iq2_s tq1_0 tq2_0"
+
+
+@pytest.mark.parametrize("kind", FORMATS.split())
+def test_quant_blocks_mean_what_gguf_says(kind):
     theirs = gguf.GGMLQuantizationType[kind.upper()]
     values, size = gguf.GGML_QUANT_SIZES[theirs]
-    blocks = np.random.default_rng(0).integers(0, 256, (40, 512 // values, size), np.uint8)
-    blocks[..., [209] if kind == "q6_k" else [1, 3]] &= 0x93  # Small, finite scales.
-    expected = gguf.dequantize(blocks.reshape(40, -1), theirs)
-    matrix = pickle.loads(pickle.dumps(PackedMatrix(blocks.reshape(40, -1), kind)))
+    blocks = np.random.default_rng(0).integers(0, 256, (30_000, size), np.uint8)
+    with np.errstate(all="ignore"):
+        spread = gguf.dequantize(blocks, theirs).std(1)
+    blocks = blocks[(spread > 0.01) & (spread < 10)][: 40 * 768 // values].reshape(40, -1)
+    blocks.flags.writeable = False
+    expected = gguf.dequantize(blocks, theirs)
+    matrix = pickle.loads(pickle.dumps(PackedMatrix(blocks, kind)))
     assert np.array_equal(matrix.unpack(), expected)
-    x = fusenorm.rms_norm(noise(7, 512), y_type="q8_0")
+    x = fusenorm.rms_norm(noise(7, 768), y_type="q8_0")
     y = dequantized(x) @ expected.T
-    np.testing.assert_allclose(product(x, matrix), y, atol=1e-6 * np.abs(y).max())
+    np.testing.assert_allclose(product(x, matrix), y, atol=2e-6 * np.abs(y).max())
+    assert np.array_equal(product(x, blocks[::3], weights_type=kind), product(x, matrix)[:, ::3])
+    staged = fusenorm.rms_norm(noise(7, 768), y_type="q8_k" if values == 256 else "q8_0")
+    assert np.array_equal(
+        product(staged, matrix), product(fusenorm.rms_norm(noise(7, 768)), matrix)
+    )
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_a_layers_own_weights_are_read_as_they_are_now(rows):
+    layer, x = torch.nn.Linear(512, 70).bfloat16(), torch.tensor(noise(rows, 512))
+    with torch.no_grad():
+        for narrow, error in ((False, 1e-5), (True, 1e-2)):
+            layer.weight[3] *= -2
+            y = product(x, layer.weight, layer.bias, narrow=narrow)
+            expected = x.double() @ layer.weight.double().T + layer.bias.double()
+            torch.testing.assert_close(y.double(), expected, rtol=0, atol=error)
+        as_bytes = layer.weight.view(torch.uint8)
+        assert torch.equal(product(x, as_bytes, weights_type="bf16"), product(x, layer.weight))
+    with pytest.raises(NotImplementedError, match="backward"):
+        product(x, layer.weight).sum().backward()
 
 
 def sdpa(q, k, v, mask):
@@ -116,11 +143,14 @@ MATRIX, X, Q = PackedMatrix(noise(5, 32)), noise(2, 32), noise(3, 2, 8)
         (lambda: PackedMatrix(noise(4)), ValueError, "weights has shape"),
         (lambda: PackedMatrix(np.ones((2, 2))), TypeError, "weights has dtype float64"),
         (lambda: PackedMatrix(noise(2, 33), "q8_0"), ValueError, "inputs is 33"),
-        (lambda: PackedMatrix(X, "q3_k"), ValueError, "type is 'q3_k'"),
+        (lambda: PackedMatrix(X, "iq1_s"), ValueError, "type is 'iq1_s'"),
         (lambda: PackedMatrix(X, "q4_0"), ValueError, "only its own quant blocks"),
         (lambda: PackedMatrix(X * np.inf, "q8_0"), ValueError, r"weights\[0, 0\] is"),
         (lambda: PackedMatrix(np.zeros((2, 35), np.uint8)), ValueError, "blocks of 34 bytes"),
-        (lambda: product(X, noise(5, 32)), TypeError, "must be a PackedMatrix"),
+        (lambda: product(X, [[1.0]]), TypeError, "weights is of type list"),
+        (lambda: product(X, X, weights_type="q8_k"), ValueError, "weights_type is 'q8_k'"),
+        (lambda: product(X, X, weights_type="q4_0"), TypeError, "weights is of f32, but"),
+        (lambda: product(X, X.view(np.uint8), weights_type="q4_0"), ValueError, "blocks of 18"),
         (lambda: product(noise(2, 31), MATRIX), ValueError, "x has shape"),
         (lambda: product(X, MATRIX, noise(4)), ValueError, "bias has shape"),
         (lambda: product(X, MATRIX, activation="tanh"), ValueError, "activation is 'tanh'"),

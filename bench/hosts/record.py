@@ -1,0 +1,72 @@
+"""A host's samples in a data file for each CPU, and the tables that its page makes of them.
+
+A case is named "ROW, COLUMN". A page asks for a table with `<!-- figures: REGEX -->`, and ends it
+with `<!-- end -->`. The table has the cases that match, with our gain over the first variant.
+"""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import geometric_mean, median
+
+from bench.driver.machine import describe_machine
+from bench.driver.markdown import Row, paragraphs, ratio, tables
+
+PAGES = {"llama": "docs/llama-cpp.md", "product": "docs/steps.md"}
+LIMIT = "the limit"
+Samples = dict[str, list[float]]  # By variant: the peer's, ours, and perhaps others.
+_FIGURES = re.compile(r"(<!-- figures: (.*?) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+
+
+def gain(theirs: Sequence[float], ours: Sequence[float]) -> float:
+    """The median ratio within a round, which drift affects least."""
+    return median(old / new for old, new in zip(theirs, ours, strict=True))
+
+
+def save(host: str, output: str, root: Path) -> None:
+    """Cases that did not run keep their samples."""
+    machine = describe_machine()
+    if target := os.environ.get("FUSENORM_TARGET"):
+        machine += f", held to {target}"
+    name = "-".join(re.findall("[a-z0-9]+", machine.lower().replace("(virtual machine)", "")))
+    path = root / f"bench/results/{host}/{name}.json"
+    cases = json.loads(path.read_text())["cases"] if path.exists() else {}
+    for line in map(json.loads, output.splitlines()):
+        cases[line["case"]] = {
+            variant: [float(f"{each:.4g}") for each in seconds]
+            for variant, seconds in line["seconds"].items()
+        }
+    lines = ",\n".join(f"{json.dumps(case)}: {json.dumps(each)}" for case, each in cases.items())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f'{{"machine": {json.dumps(machine)}, "cases": {{\n{lines}\n}}}}\n')
+
+
+def table(machine: str, cases: dict[str, Samples]) -> str:
+    rows: dict[str, Row] = {}
+    columns: dict[str, list[float]] = {}
+    for case, samples in cases.items():
+        name, column = case.split(", ", 1)
+        theirs, ours, *_ = samples.values()
+        columns.setdefault(column, []).append(gain(theirs, ours))
+        share = f" ({gain(samples[LIMIT], ours):.0%})" if LIMIT in samples else ""
+        rows.setdefault(name, {machine: name})[column] = ratio(columns[column][-1]) + share
+    if len(rows) > 1:
+        means = {column: ratio(geometric_mean(gains)) for column, gains in columns.items()}
+        rows[""] = {machine: "Geometric mean"} | means
+    return tables(rows.values())
+
+
+def page(host: str, root: Path) -> str:
+    files = sorted(root.glob(f"bench/results/{host}/*.json"))
+    runs = [json.loads(path.read_text()) for path in files]
+
+    def figures(match: re.Match[str]) -> str:
+        made = (
+            table(run["machine"], {k: v for k, v in run["cases"].items() if re.search(match[2], k)})
+            for run in runs
+        )
+        return f"{match[1]}{paragraphs(*made)}\n"
+
+    return _FIGURES.sub(figures, (root / PAGES[host]).read_text())

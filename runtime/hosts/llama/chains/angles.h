@@ -1,0 +1,35 @@
+// The cosines and sines of a RoPE, from ggml's own op: it rotates pairs of (1, 0). So every way
+// that ggml has to scale positions is kept, and layers that have the same settings share the work.
+
+#ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_ANGLES_H_
+#define FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_ANGLES_H_
+
+#include <ggml.h>
+
+#include <vector>
+
+namespace fusenorm::llama {
+
+class Angles {
+ public:
+  explicit Angles(const ggml_tensor* rope);
+  Angles(const Angles&) = delete;
+  Angles& operator=(const Angles&) = delete;
+
+  bool AreThoseOf(const ggml_tensor* rope) const;
+
+  // For ggml to run, after which data() has for each token its cosines and then its sines.
+  ggml_tensor* node() { return &node_; }
+  const float* data() const { return angles_.data(); }
+
+ private:
+  const ggml_tensor* first_;
+  std::vector<float> ones_then_zeros_;
+  std::vector<float> angles_;
+  ggml_tensor source_{};
+  ggml_tensor node_{};
+};
+
+}  // namespace fusenorm::llama
+
+#endif  // FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_ANGLES_H_

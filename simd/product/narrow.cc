@@ -1,0 +1,32 @@
+// bf16 weights times rows that are rounded to bf16, where the CPU has a dot product of those.
+
+#include "simd/product/float_kernel-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+#ifdef FUSENORM_BF16_DOT
+namespace {
+
+struct PairedTerms {
+  static constexpr fusenorm_type kWeights = FUSENORM_BF16, kInput = FUSENORM_BF16;
+  static constexpr size_t kOperands = 1;
+  static constexpr size_t kTileChains = 1;  // Rounding x costs far more than a long chain.
+
+  static HWY_INLINE Words Load(const std::byte* pairs) { return LoadWords(pairs); }
+  static HWY_INLINE Words Operand(Words pair, size_t /*index*/) { return pair; }
+
+  // Highway 1.0 lacks it.
+  static HWY_INLINE Floats Add(Floats sum, Words weights, Words x) {
+    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(x.raw));
+    return sum;
+  }
+};
+
+}  // namespace
+
+const NarrowKernels kNarrowKernels = {&FloatKernelOf<PairedTerms>::kKernel};
+#else
+const NarrowKernels kNarrowKernels = {nullptr};
+#endif
+
+FUSENORM_END_TARGET

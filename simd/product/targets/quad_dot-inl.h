@@ -1,0 +1,70 @@
+// The Dot of a target that multiplies four codes by four of x, and adds them to 32 bits, at once.
+//
+// A target's file defines kCodeTileRows, kStreamedRows, kFoldsScales, AddPairs, and Dot<Coding>
+// with the members below. Every sum is exact, whatever the codes.
+
+#ifndef FUSENORM_SIMD_PRODUCT_TARGETS_QUAD_DOT_INL_H_
+#define FUSENORM_SIMD_PRODUCT_TARGETS_QUAD_DOT_INL_H_
+
+#include "simd/formats/coding.h"
+#include "simd/product/tile-inl.h"
+#include "simd/vec/words-inl.h"
+
+FUSENORM_BEGIN_TARGET
+
+// Instruction::Add(sum, codes, x) takes codes as unsigned bytes, or as signed if its kSigned.
+template <Coding kCoding, class Instruction>
+struct QuadDot {
+  static constexpr int kLowered = Instruction::kSigned && kCoding.most_code > 127 ? 128 : 0;
+
+  // A quad of codes becomes this many operands, and a scale a factor that keeps its low byte.
+  static constexpr size_t kParts = 1;
+  static HWY_INLINE Words Operand(Words codes, size_t /*part*/) {
+    return kLowered == 0 ? codes : hn::Xor(codes, hn::Set(du, kLowered * kEachByte));
+  }
+  template <class Parts>
+  static HWY_INLINE Words Codes(const Parts& operand) {
+    return Operand(operand(0), 0);
+  }  // The reverse.
+  static HWY_INLINE Ints Factor(Ints scale) { return scale; }
+
+  // What cancels the codes' offset, from the sum of a group of x.
+  static constexpr bool kStarts = kCoding.offset != kLowered;
+  static HWY_INLINE int32_t Start(int32_t sum) { return (kLowered - kCoding.offset) * sum; }
+
+  // Adds one group of each row of x. operand(vector, quad, part) counts quads within the group.
+  template <size_t kRows, size_t kWide, class Row, class Operands, class Factors>
+  static HWY_INLINE void AddGroup(Ints (&totals)[kRows][kWide], const Row* x, size_t group,
+                                  const Operands& operand, const Factors& factor) {
+    constexpr size_t kGroupQuads = kCoding.group() / 4;
+    Ints dots[kRows][kWide];
+    ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+      dots[r][v] = kStarts ? hn::BitCast(di, x[r].starts[group].Spread()) : hn::Zero(di);
+    });
+    FUSENORM_UNROLL
+    for (size_t q = 0; q < kGroupQuads; ++q) {
+      const auto codes =
+          WordsFrom<kWide>([&](size_t v) FUSENORM_LAMBDA { return operand(v, q, 0); });
+      ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+        dots[r][v] =
+            Instruction::Add(dots[r][v], codes[v], x[r].quads[group * kGroupQuads + q].Spread());
+      });
+    }
+    ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+      if constexpr (kCoding.scale_group != 0) dots[r][v] = hn::Mul(dots[r][v], factor(v));
+      totals[r][v] = hn::Add(totals[r][v], dots[r][v]);
+      if constexpr (kCoding.block != kChunk) KeepInOrder(totals[r][v]);
+    });
+  }
+};
+
+// AddPairs, for a target with no instruction for it.
+HWY_INLINE Ints AddPairsOneByOne(Ints sum, Words pairs, Words x) {
+  return hn::Add(
+      sum, hn::Add(hn::Mul(Number(pairs, 0, 16), hn::ShiftRight<16>(hn::BitCast(di, Up(x, 16)))),
+                   hn::Mul(Number(pairs, 16, 16), hn::ShiftRight<16>(hn::BitCast(di, x)))));
+}
+
+FUSENORM_END_TARGET
+
+#endif  // FUSENORM_SIMD_PRODUCT_TARGETS_QUAD_DOT_INL_H_

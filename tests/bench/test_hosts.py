@@ -1,0 +1,33 @@
+"""The hosts' data files, and the pages that are made of them."""
+
+import json
+from pathlib import Path
+
+import pytest
+from bench.hosts import record
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("host", record.PAGES)
+def test_the_page_has_the_figures_of_the_data_files(host):
+    text = (ROOT / record.PAGES[host]).read_text()
+    assert "| Geometric mean |" in text
+    assert record.page(host, ROOT) == text
+
+
+def test_a_partial_run_replaces_only_its_own_cases(tmp_path):
+    def run(**cases):
+        lines = (json.dumps({"case": f"{k}, prompt", "seconds": v}) for k, v in cases.items())
+        record.save("llama", "\n".join(lines), tmp_path)
+
+    (tmp_path / "docs").mkdir()
+    (tmp_path / record.PAGES["llama"]).write_text("<!-- figures: ^[ab] -->\nstale\n<!-- end -->")
+    run(a={"stock": [1], "ours": [1]}, b={"stock": [8], "ours": [1], record.LIMIT: [0.5]})
+    run(a={"stock": [2, 4, 90], "ours": [1, 2, 1]}, c={"stock": [1], "ours": [1]})
+    assert record.page("llama", tmp_path).splitlines()[3:] == [
+        "| a | 2.00x |",
+        "| b | 8.00x (50%) |",
+        "| Geometric mean | 4.00x |",
+        "<!-- end -->",
+    ]
