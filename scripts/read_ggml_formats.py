@@ -44,7 +44,7 @@ class Probe(NamedTuple):
 PROBES = {
     "iq4_nl": Probe(16, 1, 1),
     "mxfp4": Probe(16, 1, 1, start=(128,)),
-    "iq3_xxs": Probe(256, 4, 1 / 4),
+    "iq3_xxs": Probe(256, 4, 1 / 2),
     "iq3_s": Probe(512, 4, 1, high_byte=66),
     "iq2_xxs": Probe(256, 8, 1 / 8),
     "iq2_xs": Probe(512, 8, 1 / 8),

@@ -13,13 +13,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ALSO_AS_BASELINE = ("pipeline.cc", "q8_0.cc", "q8_k.cc", "formats.cc")
+GCC_ONLY = ("-fno-gnu-unique", "-fno-tree-ter")
 # For sources that only projects outside this build compile.
 PUBLIC_FLAGS = ["-Iruntime/include", "-Wall", "-Wextra"]
 
 
 def flags_of(command: str) -> list[str]:
     words = shlex.split(command)
-    flags = [word for word in words[1 : words.index("-o")] if word != "-fno-gnu-unique"]
+    flags = [word for word in words[1 : words.index("-o")] if word not in GCC_ONLY]
     return [*flags, "-Wno-unknown-warning-option"]
 
 

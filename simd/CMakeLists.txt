@@ -15,8 +15,10 @@ fusenorm_kernel_family(ProductKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -
   SOURCES product/float.cc product/multiply.cc product/pack.cc)
 fusenorm_kernel_family(NarrowKernels KERNELS TARGETS avx512_bf16 OPTIONS -falign-loops=64
   SOURCES product/narrow.cc)
+# GCC would put off each operation until its result is used, and run out of registers.
 fusenorm_kernel_family(FormatKernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
-  OPTIONS -falign-loops=64 -fno-tree-slp-vectorize SOURCES product/formats.cc)
+  OPTIONS -falign-loops=64 -fno-tree-slp-vectorize $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>
+  SOURCES product/formats.cc)
 fusenorm_layer(product_blocking KERNELS SOURCES product/blocking.cc)
 fusenorm_kernel_family(AttentionKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
   SOURCES attention/attention.cc)

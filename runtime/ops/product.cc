@@ -119,7 +119,7 @@ class Grid {
       return cols * bands + kCostOfRow * call.rows * DivCeil(shards_, bands);
     };
     // A tile's rows stay together, and read the weights once.
-    const size_t tile_rows = call.kernel->tile_rows;
+    const size_t tile_rows = call.kernel->tiles.rows;
     const size_t most_bands = std::min(shards_, DivCeil(call.rows, tile_rows));
     bands_ = DivCeil(shards_, chunks_);
     for (size_t bands = bands_ + 1; bands <= most_bands; ++bands) {

@@ -5,8 +5,9 @@
 //
 //   sink.Chunk(c, codes, scale)   for each chunk c of the quant block, in any order. codes(q) is
 //   the
-//                                 chunk's quad q: four codes, a byte each. scale(h) is that of its
-//                                 half h, as an int32, and is left out if the format has none.
+//                                 chunk's quad q: four codes, a byte each, asked for once and in
+//                                 order. scale(h) is that of its half h, as an int32, and is left
+//                                 out if the format has none.
 //   sink.End(unit, minimum_unit, minimums)   last. minimums(p) has those of groups 2p and 2p + 1,
 //                                 in 16 bits each. Without minimums it is End(unit).
 //

@@ -14,24 +14,26 @@ struct IQ2_S {
 
   template <class Sink>
   static HWY_INLINE void Decode(const RowLanes& block, Sink& sink) {
-    const auto indices = block.Load<8>(2), signs = block.Load<8>(34);
     const auto tail = block.Load<4>(66);
     FUSENORM_UNROLL_DECODER
-    for (size_t chunk = 0; chunk < 8; ++chunk) {
-      const auto entries = WordsFrom<2>([&](size_t j) FUSENORM_LAMBDA {
-        const Words bits = Masked(Down(tail[chunk / 4], chunk % 4 * 8 + 2 * j), 0x33);
+    for (size_t half = 0; half < 2; ++half) {
+      const auto bytes = block.Load<4>(2 + 16 * half);
+      Codes codes([&](size_t i, size_t j) FUSENORM_LAMBDA {
+        const Words bits = Masked(Down(tail[half], 8 * i + 2 * j), 0x33);
         const Words high = Masked(hn::Or(Up(bits, 8), Up(bits, 20)), 0x03000300);
-        return Codes::Entries(hn::Or(OtherBytes(indices[chunk], j), high));
+        return hn::Or(OtherBytes(bytes[i], j), high);
       });
-      sink.Chunk(
-          chunk,
-          [&](size_t q) FUSENORM_LAMBDA {
-            return Codes::Quad(entries[q / 2 % 2], q / 4, q % 2, signs[chunk], q);
-          },
-          [&](size_t h)
-              FUSENORM_LAMBDA { return OddScale(tail[2 + chunk / 4], chunk % 4 * 8 + 4 * h); });
+      const auto signs = block.Load<4>(34 + 16 * half);
+      FUSENORM_UNROLL_DECODER
+      for (size_t i = 0; i < 4; ++i) {
+        sink.Chunk(
+            4 * half + i,
+            [&](size_t q)
+                FUSENORM_LAMBDA { return codes.Quad(i, q / 2 % 2, q / 4, q % 2, signs[i], q); },
+            [&](size_t h) FUSENORM_LAMBDA { return OddScale(tail[2 + half], 8 * i + 4 * h); });
+      }
     }
-    sink.End(hn::Mul(HalfAt(block.Load<4>(0)[0], 0), hn::Set(df, 0.125f)));
+    sink.End(hn::Mul(FirstHalf(block), hn::Set(df, 0.125f)));
   }
 };
 

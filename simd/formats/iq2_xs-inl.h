@@ -18,24 +18,23 @@ struct IQ2_XS {
     FUSENORM_UNROLL_DECODER
     for (size_t half = 0; half < 2; ++half) {
       const auto words = block.Load<8>(2 + 32 * half);
+      Codes codes([&](size_t i, size_t j)
+                      FUSENORM_LAMBDA { return Masked(words[2 * i + j], 0x01FF01FF); });
       FUSENORM_UNROLL_DECODER
       for (size_t i = 0; i < 4; ++i) {
         const auto signs = WordsFrom<2>([&](size_t j) FUSENORM_LAMBDA {
           return WithParity(Masked(Down(words[2 * i + j], 9), 0x007F007F));
         });
-        const auto entries = WordsFrom<2>([&](size_t j) FUSENORM_LAMBDA {
-          return Codes::Entries(Masked(words[2 * i + j], 0x01FF01FF));
-        });
         sink.Chunk(
             4 * half + i,
             [&](size_t q) FUSENORM_LAMBDA {
               const size_t upper = q / 2 % 2;
-              return Codes::Quad(entries[q / 4], upper, q % 2, signs[q / 4], 4 * upper + q % 2);
+              return codes.Quad(i, q / 4, upper, q % 2, signs[q / 4], 4 * upper + q % 2);
             },
             [&](size_t h) FUSENORM_LAMBDA { return OddScale(tail[2 + half], 8 * i + 4 * h); });
       }
     }
-    sink.End(hn::Mul(HalfAt(block.Load<4>(0)[0], 0), hn::Set(df, 0.125f)));
+    sink.End(hn::Mul(FirstHalf(block), hn::Set(df, 0.125f)));
   }
 };
 

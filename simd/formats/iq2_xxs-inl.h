@@ -17,19 +17,18 @@ struct IQ2_XXS {
     FUSENORM_UNROLL_DECODER
     for (size_t half = 0; half < 2; ++half) {
       const auto words = block.Load<8>(2 + 32 * half);
+      Codes codes([&](size_t i, size_t j) FUSENORM_LAMBDA { return OtherBytes(words[2 * i], j); });
       FUSENORM_UNROLL_DECODER
       for (size_t i = 0; i < 4; ++i) {
         const Words signs = SignsOfSevens(words[2 * i + 1]);
-        const auto entries = WordsFrom<2>(
-            [&](size_t j) FUSENORM_LAMBDA { return Codes::Entries(OtherBytes(words[2 * i], j)); });
         sink.Chunk(
             4 * half + i,
             [&](size_t q)
-                FUSENORM_LAMBDA { return Codes::Quad(entries[q / 2 % 2], q / 4, q % 2, signs, q); },
+                FUSENORM_LAMBDA { return codes.Quad(i, q / 2 % 2, q / 4, q % 2, signs, q); },
             [&](size_t) FUSENORM_LAMBDA { return OddScale(words[2 * i + 1], 28); });
       }
     }
-    sink.End(hn::Mul(HalfAt(block.Load<4>(0)[0], 0), hn::Set(df, 0.125f)));
+    sink.End(hn::Mul(FirstHalf(block), hn::Set(df, 0.125f)));
   }
 };
 

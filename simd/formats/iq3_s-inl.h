@@ -19,24 +19,24 @@ struct IQ3_S {
     const Words scales = block.Load<4>(94)[3];
     FUSENORM_UNROLL_DECODER
     for (size_t half = 0; half < 2; ++half) {
-      const auto indices = block.Load<8>(2 + 32 * half);
+      const auto bytes = block.Load<8>(2 + 32 * half);
+      Codes codes([&](size_t i, size_t j) FUSENORM_LAMBDA {
+        const Words bits = Masked(Down(ninth[half], 8 * i + j / 2 * 4 + j % 2), 5);
+        const Words high = Masked(hn::Or(Up(bits, 8), Up(bits, 22)), 0x01000100);
+        return hn::Or(OtherBytes(bytes[2 * i + j / 2], j % 2), high);
+      });
       FUSENORM_UNROLL_DECODER
       for (size_t i = 0; i < 4; ++i) {
         const size_t chunk = 4 * half + i;
-        const auto entries = WordsFrom<4>([&](size_t j) FUSENORM_LAMBDA {
-          const Words bits = Masked(Down(ninth[half], 8 * i + j / 2 * 4 + j % 2), 5);
-          const Words high = Masked(hn::Or(Up(bits, 8), Up(bits, 22)), 0x01000100);
-          return Codes::Entries(hn::Or(OtherBytes(indices[2 * i + j / 2], j % 2), high));
-        });
         sink.Chunk(
             chunk,
             [&](size_t q) FUSENORM_LAMBDA {
-              return Codes::Quad(entries[q / 4 * 2 + q % 2], q / 2 % 2, 0, signs[chunk], q);
+              return codes.Quad(i, q / 4 * 2 + q % 2, q / 2 % 2, 0, signs[chunk], q);
             },
             [&](size_t) FUSENORM_LAMBDA { return OddScale(scales, 4 * chunk); });
       }
     }
-    sink.End(HalfAt(block.Load<4>(0)[0], 0));
+    sink.End(FirstHalf(block));
   }
 };
 

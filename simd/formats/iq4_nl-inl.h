@@ -13,10 +13,11 @@ struct IQ4_NL {
 
   template <class Sink>
   static HWY_INLINE void Decode(const RowLanes& block, Sink& sink) {
+    const Floats unit = FirstHalf(block);
     const auto nibbles = block.Load<4>(2);
     sink.Chunk(0, [&](size_t q)
                       FUSENORM_LAMBDA { return LookUpBytes(kCodes, NibbleQuad(nibbles.at, q)); });
-    sink.End(HalfAt(block.Load<4>(0)[0], 0));
+    sink.End(unit);
   }
 };
 

@@ -13,10 +13,10 @@ struct MXFP4 {
 
   template <class Sink>
   static HWY_INLINE void Decode(const RowLanes& block, Sink& sink) {
+    const Ints e = FirstByte(block), one = hn::Set(di, 1);
     const auto nibbles = block.Load<4>(1);
     sink.Chunk(0, [&](size_t q)
                       FUSENORM_LAMBDA { return LookUpBytes(kCodes, NibbleQuad(nibbles.at, q)); });
-    const Ints e = Number(block.Load<4>(0)[0], 0, 8), one = hn::Set(di, 1);
     // The two least units are subnormal.
     sink.End(hn::BitCast(
         df, hn::Max(hn::ShiftLeft<23>(hn::Sub(e, one)), hn::ShiftLeft<21>(hn::Add(e, one)))));

@@ -12,10 +12,11 @@ struct Q8_0 {
 
   template <class Sink>
   static HWY_INLINE void Decode(const RowLanes& block, Sink& sink) {
+    const Floats unit = FirstHalf(block);
     const auto bytes = block.Load<8>(2);
     sink.Chunk(0, [&](size_t q)
                       FUSENORM_LAMBDA { return hn::Xor(bytes[q], hn::Set(du, 0x80 * kEachByte)); });
-    sink.End(HalfAt(block.Load<4>(0)[0], 0));
+    sink.End(unit);
   }
 };
 

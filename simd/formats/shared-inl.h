@@ -19,6 +19,22 @@ FUSENORM_BEGIN_TARGET
 #define FUSENORM_UNROLL_DECODER FUSENORM_ROLLED
 #endif
 
+// The f16, or the byte, that a quant block starts with.
+HWY_INLINE Floats FirstHalf(const RowLanes& block) {
+#if HWY_TARGET == HWY_AVX2
+  return Floats{_mm256_cvtph_ps(block.FirstPairs())};
+#else
+  return HalfAt(block.Load<4>(0)[0], 0);
+#endif
+}
+HWY_INLINE Ints FirstByte(const RowLanes& block) {
+#if HWY_TARGET == HWY_AVX2
+  return Number(Words{_mm256_cvtepu16_epi32(block.FirstPairs())}, 0, 8);
+#else
+  return Number(block.Load<4>(0)[0], 0, 8);
+#endif
+}
+
 // Quad q of a chunk that is 16 bytes: their low nibbles, and then their high ones.
 HWY_INLINE Words NibbleQuad(const Words* words, size_t q) { return Nibbles(words[q % 4], q / 4); }
 
@@ -90,6 +106,16 @@ class GridCodes {
     }
     return CodesOf(levels, kLargest);
   }();
+  static constexpr size_t kBits = kWidth == 4 ? 3 : 2;  // Of a magnitude's index.
+  // Those indices, a byte each.
+  static constexpr auto kQuadsOfEntries = [] {
+    std::array<uint32_t, std::size(kGrid.entries) * kWidth / 4> quads{};
+    for (size_t i = 0; i < quads.size(); ++i) {
+      const uint32_t entry = kGrid.entries[i * 4 / kWidth];
+      quads[i] = (entry | entry << 12) >> i % (kWidth / 4) * 2 & ((1u << kBits) - 1) * kEachByte;
+    }
+    return quads;
+  }();
 
  public:
   // With scales that are OddScale's.
@@ -102,18 +128,44 @@ class GridCodes {
             .most_scale = 31};
   }
 
-  // An index in each half of a lane gives an entry there.
-  static HWY_INLINE Words Entries(Words indices) {
-    return LookUpHalves<std::size(kGrid.entries)>(kGrid.entries, indices);
+  // indices(chunk, j) has an index in each half of a lane, for half of a quant block's chunks.
+  template <class Indices>
+  HWY_INLINE explicit GridCodes(const Indices& indices) {
+    FUSENORM_UNROLL
+    for (size_t i = 0; i < 4 * kWords; ++i) {
+#if HWY_TARGET == HWY_AVX3
+      indices_[i / kWords][i % kWords] = indices(i / kWords, i % kWords);
+#else
+      indices_[i / kWords][i % kWords].Set(indices(i / kWords, i % kWords));
+#endif
+    }
   }
 
-  // Quad `quad` of the lower or upper entry, with the signs in that nibble of `signs`.
-  static HWY_INLINE Words Quad(Words entries, size_t upper, size_t quad, Words signs,
-                               size_t nibble) {
+  // Quad `quad` of the entry of the lower or upper index, with the signs in that nibble of `signs`.
+  // An entry's quads are taken one after the other.
+  HWY_INLINE Words Quad(size_t chunk, size_t j, size_t upper, size_t quad, Words signs,
+                        size_t nibble) {
+#if HWY_TARGET == HWY_AVX3
+    const Words entries = LookUpHalves<std::size(kGrid.entries)>(kGrid.entries, indices_[chunk][j]);
     const Words entry = upper != 0 ? Down(entries, 16) : Masked(entries, 0xFFFF);
-    const Words indices = Field(hn::Or(entry, Up(entry, 12)), 2 * quad, kWidth == 4 ? 3 : 2);
-    return LookUpBytes(kCodes, AddWhereSet(indices, signs, nibble, 8));
+    const Words magnitudes = Field(hn::Or(entry, Up(entry, 12)), 2 * quad, kBits);
+#else
+    if (quad == 0)
+      entry_ = indices_[chunk][j].template LookUp<kWidth / 4>(kQuadsOfEntries.data(), upper);
+    const Words magnitudes = entry_[quad];
+#endif
+    return LookUpBytes(kCodes, AddWhereSet(magnitudes, signs, nibble, 8));
   }
+
+ private:
+  static constexpr size_t kWords = kChunk / kWidth / 2;  // Of indices, for a chunk.
+
+#if HWY_TARGET == HWY_AVX3
+  Words indices_[4][kWords];
+#else
+  StoredHalves indices_[4][kWords];
+  WordArray<kWidth / 4> entry_;
+#endif
 };
 
 FUSENORM_END_TARGET

@@ -17,7 +17,7 @@ size_t EvenPart(size_t total, size_t most, size_t unit = 1) {
 size_t CacheShare() { return CpuCaches().second / 8 * 5; }
 
 size_t PanelBytes(const ProductKernel& kernel) {
-  return RoundUp(kernel.panel_rows / kernel.lanes * kernel.vector_bytes, kCacheLineBytes);
+  return RoundUp(kernel.panel_rows / kernel.lanes * kernel.tiles.vector_bytes, kCacheLineBytes);
 }
 
 size_t PaddingBytes(const ProductCall& call) {
@@ -46,7 +46,7 @@ const Streamer* StreamerFor(const ProductCall& call, size_t rows) {
 }
 
 const Preparer& PreparerOf(const ProductCall& call, const Streamer* streamer) {
-  return streamer != nullptr ? streamer->preparer : call.kernel->for_tiles;
+  return streamer != nullptr ? streamer->preparer : call.kernel->tiles.preparer;
 }
 
 bool CanReadInPlace(const ProductCall& call) {
@@ -57,6 +57,7 @@ bool CanReadInPlace(const ProductCall& call) {
 }  // namespace
 
 size_t UsefulWorkspaceBytes(const ProductCall& call) {
+  if (call.rows == 0) return 0;
   const ProductKernel& kernel = *call.kernel;
   const Preparer& preparer = PreparerOf(call, StreamerFor(call, call.rows));
   const size_t row_bytes =
@@ -94,8 +95,9 @@ Blocking ChooseBlocking(const ProductCall& call, size_t rows, size_t chunks, siz
     best.inputs_bytes = RoundUp(count * deep * x_bytes, kCacheLineBytes);
   };
   if (best.in_place) {
-    const size_t cached = std::max(CacheShare() / (parts * part_bytes), 8 * kernel.tile_rows);
-    choose(EvenPart(rows, std::min(cached, room / sum_bytes), kernel.tile_rows), few_chunks, parts);
+    const size_t cached = std::max(CacheShare() / (parts * part_bytes), 8 * kernel.tiles.rows);
+    choose(EvenPart(rows, std::min(cached, room / sum_bytes), kernel.tiles.rows), few_chunks,
+           parts);
     return best;
   }
   if (fits(rows)) {
@@ -114,7 +116,7 @@ Blocking ChooseBlocking(const ProductCall& call, size_t rows, size_t chunks, siz
                         preparing / static_cast<double>(prepared_for * call.matrices());
     if (cost < least) least = cost, choose(count, kept, deep);
   };
-  const size_t unit = streams ? 1 : kernel.tile_rows;
+  const size_t unit = streams ? 1 : kernel.tiles.rows;
   if (!streams && fits(unit)) {
     consider(EvenPart(rows, room / (parts * part_bytes + sum_bytes), unit), 1, parts);
   }

@@ -28,7 +28,7 @@ template <Coding kCoding>
 struct PanelVector {
   static constexpr size_t kBlocks = kSlab / kCoding.block;
 
-  Words operands[kSlabChunks][Dot<kCoding>::kParts][kQuads];
+  Words operands[kSlabChunks][kQuads];
   Ints factors[kSlabChunks][kChunk / kCoding.group()];
   Words minimums[kSlabChunks];  // In pairs.
   Floats units[kBlocks];
@@ -37,8 +37,7 @@ struct PanelVector {
   // Value i of the first quant block.
   HWY_INLINE Floats Value(size_t i) const {
     const size_t chunk = i / kChunk, at = i % kChunk;
-    const Words codes = Dot<kCoding>::Codes(
-        [&](size_t part) FUSENORM_LAMBDA { return operands[chunk][part][at / 4]; });
+    const Words codes = Dot<kCoding>::Operand(operands[chunk][at / 4]);
     Ints value = hn::Sub(Number(codes, at % 4 * 8, 8), hn::Set(di, kCoding.offset));
     if constexpr (kCoding.scale_group != 0) {
       value = hn::Mul(value, SignedByte(hn::BitCast(du, factors[chunk][at / kCoding.group()]), 0));
@@ -70,11 +69,7 @@ class PanelSink {
     FUSENORM_UNROLL
     for (size_t q = 0; q < kQuads; ++q) {
       FetchChunk<kChunkBytes<Format>, kQuads>(fetch_, q);
-      const Words quad = codes(q);
-      FUSENORM_UNROLL
-      for (size_t part = 0; part < Dot<kCoding>::kParts; ++part) {
-        vector_.operands[block_ + chunk][part][q] = Dot<kCoding>::Operand(quad, part);
-      }
+      vector_.operands[block_ + chunk][q] = Dot<kCoding>::Operand(codes(q));
     }
   }
 
@@ -115,9 +110,8 @@ class PanelSink {
   Fetch& fetch_;
 };
 
-template <class Format>
+template <class Format, class Sink = PanelSink<Format>>
 void DecodeCodes(const WeightRows& weights, std::byte* vector, Fetch& given) {
-  using Sink = PanelSink<Format>;
   constexpr size_t kBlock = Format::kCoding.block;
   Fetch fetch = given;
   RowLanes block(weights.data, weights.stride);
@@ -154,9 +148,7 @@ HWY_INLINE void MultiplyCodeTile(const PanelVector<kCoding>* panel, size_t depth
     for (size_t i = 0; i < kSpan / kChunk; ++i) {
       if (fetch.step != 0) FetchChunk<kTileFetchBytes<kCoding>>(fetch);
       sums.AddChunk(
-          i,
-          [&](size_t v, size_t q, size_t part)
-              FUSENORM_LAMBDA { return panel[v].operands[span + i][part][q]; },
+          i, [&](size_t v, size_t q) FUSENORM_LAMBDA { return panel[v].operands[span + i][q]; },
           [&](size_t v, size_t half) FUSENORM_LAMBDA { return panel[v].factors[span + i][half]; });
     }
     const size_t block = span * kSpan / kCoding.block;
@@ -193,6 +185,14 @@ void MultiplyCodes(const std::byte* panel, size_t depth, const InputRows& x, Fet
   });
   given = fetch;
 }
+
+template <class Format, size_t kSpan, Coding kCoding = PanelCodingOf(Format::kCoding)>
+inline constexpr Tiles kCodeTiles = {.vector_bytes = sizeof(PanelVector<kCoding>),
+                                     .rows = kTileRowsOf<kCoding, kSpan>,
+                                     .fetch_bytes = kTileFetchBytes<kCoding>,
+                                     .preparer = kCodePreparer<kCoding, kSpan, 1>,
+                                     .decode = DecodeCodes<Format>,
+                                     .multiply = MultiplyCodes<kCoding, kSpan>};
 
 FUSENORM_END_TARGET
 

@@ -1,8 +1,8 @@
 // A few rows of x times quant blocks, whose codes go straight from the decoder into the sums.
 //
-// A row of weights for each lane takes the fewest instructions. But unless rows are short, what is
-// then fetched ahead outgrows the first-level cache, and memory comes a fifth slower. So each four
-// lanes can instead take consecutive quant blocks of one row, abreast.
+// A row of weights for each lane takes the fewest instructions. But with 16 lanes, unless rows are
+// short, what is then fetched ahead outgrows the first-level cache, and memory comes a fifth
+// slower. So there each four lanes can instead take consecutive quant blocks of one row, abreast.
 
 #ifndef FUSENORM_SIMD_PRODUCT_CODE_STREAM_INL_H_
 #define FUSENORM_SIMD_PRODUCT_CODE_STREAM_INL_H_
@@ -15,7 +15,7 @@
 FUSENORM_BEGIN_TARGET
 
 // The most rows of x that go abreast. With more, instructions are scarcer than memory.
-inline constexpr size_t kAbreastRows = std::min<size_t>(kStreamedRows, 2);
+inline constexpr size_t kAbreastRows = 2;
 
 // Passes a decoder's chunks to the sums of a span. `Place` fetches, and has Add for the terms.
 template <Coding kCoding, size_t kAbreast, size_t kRows, class Place>
@@ -31,9 +31,9 @@ class StreamSink {
   HWY_INLINE void Chunk(size_t chunk, const Codes& codes, const Scales& scale) {
     span_.AddChunk(
         chunk,
-        [&](size_t, size_t q, size_t part) FUSENORM_LAMBDA {
-          if (part == 0) place_.FetchFor(chunk * kQuads + q);
-          return Dot<kCoding>::Operand(codes(q), part);
+        [&](size_t, size_t q) FUSENORM_LAMBDA {
+          place_.FetchFor(chunk * kQuads + q);
+          return Dot<kCoding>::Operand(codes(q));
         },
         [&](size_t, size_t half) FUSENORM_LAMBDA { return Dot<kCoding>::Factor(scale(half)); });
   }
@@ -126,7 +126,7 @@ class SingleFile {
   Floats sums_[kRows];
 };
 
-#if !FUSENORM_SCALAR
+#if HWY_TARGET == HWY_AVX3
 // A row of weights in each four lanes. Their sums are that row's with each row of x.
 template <class Format, size_t kRows>
 class Abreast {
@@ -209,7 +209,7 @@ void StreamAbreast(const WeightRows& weights, size_t outputs, const InputRows& x
 template <class Format>
 void StreamSingleFile(const WeightRows& weights, size_t outputs, const InputRows& x,
                       bool /*resumes*/) {
-  WithRows<kStreamedRows>(x.rows, [&]<size_t kRows>() FUSENORM_LAMBDA {
+  WithRows<kStreamedRows<Format::kCoding>>(x.rows, [&]<size_t kRows>() FUSENORM_LAMBDA {
     SingleFile<Format, kRows>::Stream(weights, outputs, x);
   });
 }

@@ -32,6 +32,9 @@ template <class Format>
 inline constexpr size_t kChunkBytes = DivCeil(kLanes* kChunk* InfoOf(Format::kType).bytes,
                                               Format::kCoding.block);
 
+template <size_t kSpan>
+using BlockOfSpan = std::conditional_t<kSpan == kChunk, QuantBlockQ8_0, QuantBlockQ8_K>;
+
 // A word of x for every lane, or four words that repeat across the lanes.
 template <size_t kAbreast>
 struct Cell {
@@ -52,9 +55,10 @@ struct CodeRow {
   static constexpr size_t kPairValues = kMinimums ? 2 * kCoding.minimum_group : kSlab;
   static constexpr size_t kSpanPairs = DivCeil(kSpan, kPairValues);
 
-  Cell<kAbreast> quads[kDepth / 4];
+  Cell<kAbreast> quads[Dot<kCoding>::kParts][kDepth / 4];
   Cell<kAbreast> scales[kSpans];
-  Cell<kAbreast> starts[Dot<kCoding>::kStarts ? kDepth / kCoding.group() : 1];
+  Cell<kAbreast> starts[Dot<kCoding>::kParts]
+                       [Dot<kCoding>::kStarts ? kDepth / Dot<kCoding>::kRun : 1];
   // What each minimum of a pair multiplies: the sum of its codes, as far as they are in the span.
   Cell<kAbreast> sums[kMinimums ? kSpans : 1][kSpanPairs];
 };
@@ -94,10 +98,9 @@ HWY_INLINE float ScaleOf(const QuantBlockQ8_K& from) { return from.scale; }
 template <Coding kCoding, size_t kSpan, size_t kAbreast>
 void PrepareCodes(const void* values, size_t count, std::byte* to) {
   using Row = CodeRow<kCoding, kSpan, kAbreast>;
-  constexpr size_t kGroup = kCoding.group(), kMinimumGroup = kCoding.minimum_group;
-  const auto* blocks =
-      static_cast<const std::conditional_t<kSpan == kChunk, QuantBlockQ8_0, QuantBlockQ8_K>*>(
-          values);
+  constexpr size_t kParts = Dot<kCoding>::kParts, kRun = Dot<kCoding>::kRun,
+                   kMinimumGroup = kCoding.minimum_group;
+  const auto* blocks = static_cast<const BlockOfSpan<kSpan>*>(values);
   const size_t spans = count / kSpan;
   Row& row = *reinterpret_cast<Row*>(to);
 #if !FUSENORM_SCALAR
@@ -110,8 +113,10 @@ void PrepareCodes(const void* values, size_t count, std::byte* to) {
           d, hn::LoadU(hn::Full128<int8_t>(), blocks[std::min(b, spans - 1)].codes + i));
     }
     TransposeFours(quads);
-    FUSENORM_UNROLL
-    for (size_t q = 0; q < 4; ++q) hn::StoreU(quads[q], d, row.quads[i / 4 + q].at);
+    ForEachSum<kParts, 4>([&](size_t part, size_t q) FUSENORM_LAMBDA {
+      const auto codes = Dot<kCoding>::Part(hn::BitCast(hn::Full128<int8_t>(), quads[q]), part);
+      hn::StoreU(hn::BitCast(d, codes), d, row.quads[part][i / 4 + q].at);
+    });
   }
 #endif
   // Lanes past the row's end repeat its last span.
@@ -121,18 +126,17 @@ void PrepareCodes(const void* values, size_t count, std::byte* to) {
     if constexpr (kAbreast == 1) {
       const hn::CappedTag<int8_t, kSpan> d;
       constexpr size_t kStep = hn::MaxLanes(d);
-      FUSENORM_UNROLL
-      for (size_t i = 0; i < kSpan; i += kStep) {
-        hn::StoreU(hn::LoadU(d, from.codes + i), d,
-                   reinterpret_cast<int8_t*>(row.quads) + first + i);
-      }
+      ForEachSum<kParts, kSpan / kStep>([&](size_t part, size_t i) FUSENORM_LAMBDA {
+        hn::StoreU(Dot<kCoding>::Part(hn::LoadU(d, from.codes + i * kStep), part), d,
+                   reinterpret_cast<int8_t*>(row.quads[part]) + first + i * kStep);
+      });
     }
     row.scales[span].at[lane] = std::bit_cast<uint32_t>(ScaleOf(from));
     if constexpr (Dot<kCoding>::kStarts) {
-      FUSENORM_UNROLL
-      for (size_t i = 0; i < kSpan; i += kGroup) {
-        row.starts[(first + i) / kGroup].at[lane] = Dot<kCoding>::Start(SumFrom<kGroup>(from, i));
-      }
+      ForEachSum<kParts, kSpan / kRun>([&](size_t part, size_t i) FUSENORM_LAMBDA {
+        row.starts[part][first / kRun + i].at[lane] =
+            Dot<kCoding>::Start(from.codes + i * kRun, part, SumFrom<kRun>(from, i * kRun));
+      });
     }
     if constexpr (Row::kMinimums) {
       uint32_t pairs[Row::kSpanPairs] = {};
@@ -162,7 +166,7 @@ class SpanSums {
                                  FUSENORM_LAMBDA { totals_[r][v] = hn::Zero(di); });
   }
 
-  // A chunk of the span, from operand(vector, quad, part) and factor(vector, half).
+  // A chunk of the span, from operand(vector, quad) and factor(vector, half).
   template <class Operands, class Factors>
   HWY_INLINE void AddChunk(size_t chunk, const Operands& operand, const Factors& factor) {
     constexpr size_t kGroups = kChunk / kCoding.group();
@@ -170,8 +174,7 @@ class SpanSums {
     for (size_t half = 0; half < kGroups; ++half) {
       Dot<kCoding>::AddGroup(
           totals_, x_, (span_ * (kSpan / kChunk) + chunk) * kGroups + half,
-          [&](size_t v, size_t q, size_t part)
-              FUSENORM_LAMBDA { return operand(v, half * kQuads / 2 + q, part); },
+          [&](size_t v, size_t q) FUSENORM_LAMBDA { return operand(v, half * kQuads / 2 + q); },
           [&](size_t v) FUSENORM_LAMBDA { return factor(v, half); });
     }
   }
@@ -193,6 +196,7 @@ class SpanSums {
       ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
         totals[r][v] = AddPairs(pair == 0 ? hn::Zero(di) : totals[r][v], minimums(v, pair),
                                 x_[r].sums[span_][pair].Spread());
+        KeepInOrder(totals[r][v]);
       });
     }
     ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {

@@ -9,13 +9,33 @@ namespace {
 template <fusenorm_type kType>
 struct WidenedTerms {
   static constexpr fusenorm_type kWeights = kType, kInput = FUSENORM_F32;
-  static constexpr size_t kOperands = 4 / ElementBytes(kType), kTileChains = kChains;
+  static constexpr size_t kOperands = 4 / ElementBytes(kType), kTileChains = 4;
 
-  static HWY_INLINE Words Load(const std::byte* weights) {
-    return InlineVisitFloat(kType, [&]<class T>(T) FUSENORM_LAMBDA {
-      return hn::BitCast(du, Widen(reinterpret_cast<const T*>(weights)));
-    });
+#if !FUSENORM_SCALAR
+  template <class Gather>
+  static HWY_INLINE Words Four(const Gather& gather, size_t upper) {
+    if constexpr (kType == FUSENORM_F32) {
+      return gather(du, 0);
+    } else if constexpr (kType == FUSENORM_BF16) {
+      const hn::Repartition<uint16_t, FloatTag> d;
+      const auto halves = hn::BitCast(d, gather(du, 0));
+      return hn::BitCast(du, upper != 0 ? hn::InterleaveUpper(d, hn::Zero(d), halves)
+                                        : hn::InterleaveLower(d, hn::Zero(d), halves));
+    } else {
+      const hn::Half<decltype(du)> half;
+#if HWY_ARCH_X86
+      const hn::Repartition<uint64_t, decltype(half)> d;
+      const auto low = hn::BitCast(d, gather(half, 0)),
+                 high = hn::BitCast(d, gather(half, kFours / 2));
+      const auto fours = upper != 0 ? hn::ConcatOdd(d, high, low) : hn::ConcatEven(d, high, low);
+#else
+      const auto fours =
+          upper != 0 ? hn::UpperHalf(half, gather(du, 0)) : hn::LowerHalf(half, gather(du, 0));
+#endif
+      return hn::BitCast(du, hn::PromoteTo(df, hn::BitCast(df16, fours)));
+    }
   }
+#endif
 
   static HWY_INLINE Words Operand(Words word, size_t upper) {
     if constexpr (kType == FUSENORM_F16) return hn::BitCast(du, HalfAt(word, upper));

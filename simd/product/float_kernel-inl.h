@@ -1,9 +1,8 @@
 // The kernel of float weights, for a few rows and for many.
 //
 // One long chain of sums would lose a digit where the terms have one sign. So a slab is summed in
-// kChains chains, each of every sixteenth term. Those are added by halves, the upper eight to the
-// lower eight and so on, and then join the result. A stream has the chains in its lanes, and a tile
-// takes them one after another.
+// four chains, each of every fourth term. Those are added in pairs, and then join the result. A
+// stream has the chains in its lanes, and a tile takes them one after another.
 
 #ifndef FUSENORM_SIMD_PRODUCT_FLOAT_KERNEL_INL_H_
 #define FUSENORM_SIMD_PRODUCT_FLOAT_KERNEL_INL_H_
@@ -11,19 +10,18 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simd/dispatch/caches.h"
 #include "simd/product/tile-inl.h"
 #include "simd/vec/words-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
-inline constexpr size_t kChains = 16;
-// The turn at which a tile takes each chain, so that they meet by halves; and the reverse.
-inline constexpr uint8_t kTurnOf[kChains] = {0, 8, 4, 12, 2, 10, 6, 14, 1, 9, 5, 13, 3, 11, 7, 15};
 // A tile's sums, a panel's vectors and a broadcast input just fit AVX2's registers.
 inline constexpr size_t kFloatTileRows = kLanes == 16 ? 8 : 6;
 
-// Terms::Add(sum, operand, word of x) adds a term. Terms::Load gives consecutive operands, and
-// Terms::Operand the kOperands of one word of weights. A tile may have one chain, for kTileChains.
+// Terms::Add(sum, operand, word of x) adds a term. Terms::Operand gives each of the kOperands of
+// one word of weights, and Terms::Four each of those fours of operands that 16 bytes of weights
+// hold. A tile has kTileChains, which is 4 or 1.
 template <class Terms>
 class FloatKernelOf {
   static constexpr size_t kInputBytes = InfoOf(Terms::kInput).bytes;
@@ -32,12 +30,18 @@ class FloatKernelOf {
   static constexpr size_t kChunkTerms = kChunk * kInputBytes / 4;
   static constexpr size_t kSlabTerms = kSlabChunks * kChunkTerms;
   static constexpr size_t kTileChains = Terms::kTileChains;
-  // With a gap, or the chains' words of one step would compete for a set of the cache.
-  static constexpr size_t kChainStride = kSlabTerms / kTileChains + 1;
+  // With gaps, or the words of one step would compete for a set of the cache.
+  static constexpr size_t kChainStride = kSlabTerms / kTileChains + 2;
   static constexpr size_t kVectorWords = kTileChains * kChainStride;
   static constexpr size_t kTileFetchBytes = kSlab * kWeightBytes + kCacheLineBytes;
-  static constexpr size_t kStreamedRows = FUSENORM_SCALAR ? 0 : kLanes == 16 ? 16 : 4;
-  static constexpr size_t kRowsTogether = kLanes == 16 ? 4 : 1;  // Of x, in a stream.
+  static constexpr size_t kStreamedRows = FUSENORM_SCALAR ? 0 : kLanes == 16 ? 16 : 5;
+
+  // Copies values, and fills their last chunk with zeros.
+  static HWY_NOINLINE std::byte* Pad(const void* values, size_t count, size_t bytes,
+                                     std::byte* to) {
+    std::memset(to + count * bytes, 0, (RoundUp(count, kChunk) - count) * bytes);
+    return static_cast<std::byte*>(std::memcpy(to, values, count * bytes));
+  }
 
   static void Prepare(const void* values, size_t count, std::byte* to) {
     if (count == kSlab) {
@@ -48,120 +52,106 @@ class FloatKernelOf {
       }
       return;
     }
-    std::memcpy(to, values, count * kInputBytes);
-    std::memset(to + count * kInputBytes, 0, (RoundUp(count, kChunk) - count) * kInputBytes);
-  }
-
-  // Each chain's terms together, so that a tile reads x in order.
-  static void PrepareInTurns(const void* values, size_t count, std::byte* to) {
-    alignas(kCacheLineBytes) std::byte padded[kSlab * kInputBytes];
-    if (count < kSlab) {
-      std::memset(padded, 0, sizeof(padded));
-      values = std::memcpy(padded, values, count * kInputBytes);
-    }
-    for (size_t step = 0; step < kChains; step += kLanes) {
-      const auto words =
-          RowLanes(static_cast<const std::byte*>(values) + 4 * kChains * step, 4 * kChains)
-              .Load<kChains>(0);
-      FUSENORM_UNROLL
-      for (size_t chain = 0; chain < kChains; ++chain) {
-        hn::Store(words[chain], du,
-                  reinterpret_cast<uint32_t*>(to) + kTurnOf[chain] * kChains + step);
-      }
-    }
+    Pad(values, count, kInputBytes, to);
   }
 
 #if !FUSENORM_SCALAR
-  static constexpr size_t kChainVectors = kChains / kLanes;
+  // A stream's sums, in vectors of weights by rows of x. Each four lanes have a row of weights.
+  static constexpr size_t kWide = kLanes == 4 ? 4 : 2, kRowsTogether = kLanes == 16 ? 8 : 5;
+  static constexpr size_t kOutputs = kWide * kFours;
 
-  // Adds the halves of its lanes, until four are left.
-  template <class D>
-  static HWY_INLINE auto ToFour(D /*d*/, hn::Vec<D> v) {
-    if constexpr (hn::MaxLanes(D()) == 4) {
-      return v;
+  // The four chains of each row of weights join its sum.
+  template <class Floats>  // So that only its own branch is compiled.
+  static HWY_INLINE void AddChains(Floats a, Floats b, Floats c, Floats e, float* stored) {
+    Floats by_chain[4] = {a, b, c, e};
+    TransposeFours(by_chain);
+    Floats slab = hn::Add(hn::Add(by_chain[0], by_chain[1]), hn::Add(by_chain[2], by_chain[3]));
+    const hn::FixedTag<float, kOutputs> d;
+    if constexpr (kWide == 4) {
+      hn::Store(hn::Add(hn::Load(d, stored), slab), d, stored);
     } else {
-      const hn::Half<D> half;
-      return ToFour(half, hn::Add(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+      const hn::Repartition<uint64_t, decltype(d)> d64;
+      const auto pairs = hn::ConcatEven(d64, hn::BitCast(d64, hn::UpperHalf(d, slab)),
+                                        hn::BitCast(d64, hn::LowerHalf(d, slab)));
+      hn::Store(hn::Add(hn::Load(d, stored), hn::BitCast(d, pairs)), d, stored);
     }
   }
 
-  // Four rows of weights over `depth`, which is at most a slab.
+  // The rows of weights over whole chunks, up to a slab.
   template <size_t kRows>
-  static HWY_INLINE void StreamSlab(const std::byte* const (&rows)[4], size_t first, size_t depth,
-                                    const std::byte* x, size_t row_step, float* stored,
-                                    size_t ahead) {
-    Floats chains[kRows * 4][kChainVectors];
-    ForEachSum<kRows * 4, kChainVectors>([&](size_t i, size_t v)
-                                             FUSENORM_LAMBDA { chains[i][v] = hn::Zero(df); });
-    const auto add_chunk = [&](size_t input, const auto& weights_of) FUSENORM_LAMBDA {
+  static HWY_INLINE void StreamSlab(const std::byte* const* rows, size_t depth, const std::byte* x,
+                                    size_t row_step, float* stored, Fetch fetch, size_t apart) {
+    Floats chains[kRows][kWide];
+    ForEachSum<kRows, kWide>([&](size_t r, size_t v)
+                                 FUSENORM_LAMBDA { chains[r][v] = hn::Zero(df); });
+    for (size_t input = 0; input < depth; input += kChunk, fetch.address += fetch.step) {
+      const size_t offset = Opaque(input * kWeightBytes);
+      const std::byte* inputs[kRows];
+      ForEachSum<kRows, 1>([&](size_t r, size_t) FUSENORM_LAMBDA {
+        inputs[r] = Opaque(x + r * row_step + input * kInputBytes);
+      });
       FUSENORM_UNROLL
-      for (size_t term = 0; term < kChunkTerms; term += kLanes) {
-        const auto operands = WordsFrom<4>([&](size_t w) FUSENORM_LAMBDA {
-          return Terms::Load(weights_of(w) + term * kTermBytes);
-        });
-        ForEachSum<kRows, 4>([&](size_t r, size_t w) FUSENORM_LAMBDA {
-          Floats& sum = chains[4 * r + w][term / kLanes % kChainVectors];
-          sum = Terms::Add(sum, operands[w],
-                           LoadWords(x + r * row_step + input * kInputBytes + 4 * term));
-        });
-      }
-    };
-    size_t input = 0;
-    for (; input + kChunk <= depth; input += kChunk) {
-      const auto weights_of = [&](size_t w) FUSENORM_LAMBDA {
-        return rows[w] + (first + input) * kWeightBytes;
-      };
-      FUSENORM_UNROLL
-      for (size_t w = 0; w < 4; ++w) Prefetch(weights_of(w), ahead, kChunk * kWeightBytes);
-      add_chunk(input, weights_of);
-    }
-    if (HWY_UNLIKELY(input < depth)) {
-      alignas(kCacheLineBytes) std::byte padded[4][kChunk * kWeightBytes] = {};
-      for (size_t w = 0; w < 4; ++w) {
-        // Not memcpy, since a call would take the sums out of their registers.
-        for (size_t i = 0; i < (depth - input) * kWeightBytes; ++i) {
-          padded[w][i] =
-              static_cast<const volatile std::byte*>(rows[w])[(first + input) * kWeightBytes + i];
+      for (size_t term = 0; term < kChunkTerms; term += 4) {
+        FUSENORM_UNROLL
+        for (size_t i = term * kOutputs / kChunkTerms; i < (term + 4) * kOutputs / kChunkTerms;
+             ++i) {
+          Prefetch(reinterpret_cast<const void*>(Opaque(fetch.address)), i * apart,
+                   kChunk * kWeightBytes);
         }
+        const auto operands = WordsFrom<kWide>([&](size_t v) FUSENORM_LAMBDA {
+          const auto at = [&](size_t four) FUSENORM_LAMBDA {
+            return rows[four * kWide + v] + offset + term * kTermBytes / 16 * 16;
+          };
+          return Terms::Four([&](auto d, size_t four)
+                                 FUSENORM_LAMBDA { return GatherRuns<16>(d, four, at); },
+                             term / 4 % Terms::kOperands);
+        });
+        ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+          const auto* words = reinterpret_cast<const uint32_t*>(inputs[r]);
+          chains[r][v] = Terms::Add(chains[r][v], operands[v], hn::LoadDup128(du, words + term));
+        });
       }
-      add_chunk(input, [&](size_t w) FUSENORM_LAMBDA { return padded[w]; });
     }
-    const hn::Full128<float> d;
-    FUSENORM_UNROLL
-    for (size_t r = 0; r < kRows; ++r) {
-      hn::Vec<decltype(d)> fours[4];
-      FUSENORM_UNROLL
-      for (size_t w = 0; w < 4; ++w) {
-        Floats* v = chains[4 * r + w];
-        if constexpr (kChainVectors == 4) v[0] = hn::Add(v[0], v[2]), v[1] = hn::Add(v[1], v[3]);
-        if constexpr (kChainVectors >= 2) v[0] = hn::Add(v[0], v[1]);
-        fours[w] = ToFour(df, v[0]);
-      }
-      TransposeFours(fours);
-      const auto slab = hn::Add(hn::Add(fours[0], fours[2]), hn::Add(fours[1], fours[3]));
-      hn::Store(hn::Add(hn::Load(d, stored + r * kChunk), slab), d, stored + r * kChunk);
-    }
+    ForEachSum<kRows, 1>([&](size_t r, size_t) FUSENORM_LAMBDA {
+      AddChains(chains[r][0], chains[r][1], chains[r][2 % kWide], chains[r][3 % kWide],
+                stored + r * kChunk);
+    });
   }
 
-  // Four rows of weights share each load of x, and each fetches ahead in itself.
+  // The rows of weights share each load of x, and memory comes fastest in order. If that would not
+  // fit the first-level cache, each row fetches ahead in itself.
   static HWY_INLINE void StreamRows(const WeightRows weights, size_t outputs, const InputRows x) {
     const size_t row_bytes = weights.depth * kWeightBytes;
-    const size_t within = std::min(kLeastAhead / 4, row_bytes);
-    for (size_t output = 0; output < outputs; output += 4) {
-      const std::byte* rows[4];
-      FUSENORM_UNROLL
-      for (size_t w = 0; w < 4; ++w)
-        rows[w] = weights.data + std::min(output + w, outputs - 1) * weights.stride;
+    const size_t within = std::min(kLeastAhead / kOutputs, row_bytes);
+    const size_t strip_bytes = kOutputs * weights.stride;
+    const bool in_order =
+        IsOneRun(weights.stride, row_bytes) && 2 * strip_bytes <= CpuCaches().first;
+    constexpr size_t kBytes = kChunk * kWeightBytes;
+    for (size_t output = 0; output < outputs; output += kOutputs) {
+      const auto strip = reinterpret_cast<uintptr_t>(weights.data + output * weights.stride);
       const std::byte* inputs = x.data;
       for (size_t first = 0; first < weights.depth; first += kSlab, inputs += x.part_step) {
-        // Near its end, that is in the row that will take its place.
-        const size_t ahead = first * kWeightBytes + within < row_bytes
-                                 ? within
-                                 : within + 4 * weights.stride - row_bytes;
+        const size_t depth = std::min(kSlab, weights.depth - first);
+        alignas(kCacheLineBytes) std::byte padded[kOutputs][kSlab * kWeightBytes];
+        const std::byte* rows[kOutputs];
+        FUSENORM_UNROLL
+        for (size_t w = 0; w < kOutputs; ++w) {
+          rows[w] = weights.data + std::min(output + w, outputs - 1) * weights.stride +
+                    first * kWeightBytes;
+          if (HWY_UNLIKELY(depth % kChunk != 0))
+            rows[w] = Pad(rows[w], depth, kWeightBytes, padded[w]);
+        }
+        // Near a row's end, that is in the row that will take its place.
+        const size_t done = first * kWeightBytes,
+                     ahead = done + within < row_bytes ? within : within + strip_bytes - row_bytes;
+        const Fetch fetch =
+            in_order ? Fetch{strip + std::max(strip_bytes, kLeastAhead) + kOutputs * done,
+                             kOutputs * kBytes}
+                     : Fetch{strip + done + ahead, kBytes};
         ForEachTile<kRowsTogether>(x.rows, [&]<size_t kRows>(size_t r) FUSENORM_LAMBDA {
-          StreamSlab<kRows>(rows, first, std::min(kSlab, weights.depth - first),
-                            inputs + r * x.row_step, x.row_step, SumOf(x.sums, x.rows, r, output),
-                            r == 0 ? ahead : 0);
+          StreamSlab<kRows>(
+              rows, depth, inputs + r * x.row_step, x.row_step, SumOf(x.sums, x.rows, r, output),
+              {fetch.address, r == 0 ? fetch.step : 0}, in_order ? kBytes : weights.stride);
         });
       }
     }
@@ -189,7 +179,7 @@ class FloatKernelOf {
         for (size_t i = 0; i < kWords * Terms::kOperands; ++i) {
           const size_t term = first + i;
           FetchChunk<kLanes * kChunk * kWeightBytes, kChunkTerms>(fetch, term);
-          to[kTurnOf[term % kTileChains] * kChainStride + term / kTileChains] =
+          to[term % kTileChains * kChainStride + term / kTileChains] =
               Terms::Operand(words[i / Terms::kOperands], i % Terms::kOperands);
         }
       }
@@ -200,44 +190,47 @@ class FloatKernelOf {
 
   template <size_t kRows>
   static HWY_INLINE void MultiplyTile(const Words* panel, size_t terms, const std::byte* x,
-                                      size_t row_step, bool in_turns, float* stored, Fetch& fetch) {
-    const size_t term_step = in_turns ? 4 : 4 * kTileChains;
-    Floats waiting[4][kRows][kTileVectors];  // Sums of 1, 2, 4 and 8 chains.
-    FUSENORM_ROLLED
-    for (size_t turn = 0; turn < kTileChains; ++turn) {
+                                      size_t row_step, float* stored, Fetch& fetch) {
+    Floats waiting[2][kRows][kTileVectors];
+    FUSENORM_UNROLL
+    for (size_t chain = 0; chain < kTileChains; ++chain) {
       Floats sums[kRows][kTileVectors];
       ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v)
                                           FUSENORM_LAMBDA { sums[r][v] = hn::Zero(df); });
-      const Words* operands = panel + turn * kChainStride;
-      const std::byte* inputs = x + (in_turns ? 4 * kChains * turn : 4 * kTurnOf[turn]);
+      const Words* operands = panel + chain * kChainStride;
+      const std::byte* inputs = x + 4 * chain;
+      const auto step = [&](const auto& then) FUSENORM_LAMBDA {
+        const auto weights = WordsFrom<kTileVectors>(
+            [&](size_t v) FUSENORM_LAMBDA { return operands[v * kVectorWords]; });
+        ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+          sums[r][v] = Terms::Add(sums[r][v], weights[v], Broadcast(inputs + r * row_step));
+          then(r, v);
+        });
+      };
       // It fetches once for each chunk of a whole slab.
-      constexpr size_t kRun = kTileChains == 1 ? kChunkTerms : kSlabTerms;
-      for (size_t first = 0; first < terms; first += kRun) {
-        if (fetch.step != 0 && turn % 2 == 0) FetchChunk<kTileFetchBytes>(fetch);
+      for (size_t left = terms / kTileChains - 1; left != 0;) {
+        if (fetch.step != 0) FetchChunk<kTileFetchBytes>(fetch);
+        const size_t steps = std::min(left, kChunkTerms);
+        left -= steps;
         FUSENORM_ROLLED
-        for (const Words* end = operands + std::min(kRun, terms) / kTileChains; operands != end;
-             ++operands, inputs += term_step) {
-          const auto weights = WordsFrom<kTileVectors>(
-              [&](size_t v) FUSENORM_LAMBDA { return operands[v * kVectorWords]; });
-          ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-            sums[r][v] = Terms::Add(sums[r][v], weights[v], Broadcast(inputs + r * row_step));
-          });
+        for (const Words* end = operands + steps; operands != end;
+             ++operands, inputs += 4 * kTileChains) {
+          step([](size_t, size_t) FUSENORM_LAMBDA {});
         }
       }
-      size_t level = 0;
-      FUSENORM_ROLLED
-      for (; (turn >> level & 1) != 0; ++level) {
-        ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-          sums[r][v] = hn::Add(waiting[level][r][v], sums[r][v]);
-        });
-      }
-      if (turn + 1 == kTileChains) {
-        return ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-          SumAt(stored, r, v) = hn::Add(SumAt(stored, r, v), sums[r][v]);
-        });
-      }
-      ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v)
-                                          FUSENORM_LAMBDA { waiting[level][r][v] = sums[r][v]; });
+      // Each sum is stored as it ends, since a run of stores would hold up the next chain.
+      step([&](size_t r, size_t v) FUSENORM_LAMBDA {
+        Floats sum = chain % 2 == 0 ? sums[r][v] : hn::Add(waiting[chain / 2][r][v], sums[r][v]);
+        if (chain == 3) sum = hn::Add(waiting[0][r][v], sum);
+        if (chain + 1 == kTileChains) {
+          SumAt(stored, r, v) = hn::Add(SumAt(stored, r, v), sum);
+        } else {
+          waiting[chain / 2][r][v] = sum;
+        }
+        asm volatile("" : : "i"(0));
+      });
+      // Or the compiler would look for registers to keep them in.
+      if (chain + 1 < kTileChains) asm volatile("" : "+m"(waiting));
     }
   }
 
@@ -247,8 +240,7 @@ class FloatKernelOf {
     Fetch fetch = given;
     ForEachTile<kFloatTileRows>(x.rows, [&]<size_t kRows>(size_t first) FUSENORM_LAMBDA {
       MultiplyTile<kRows>(reinterpret_cast<const Words*>(panel), depth / kChunk * kChunkTerms,
-                          x.data + first * x.row_step, x.row_step, x.prepared,
-                          x.sums + first * kChunk, fetch);
+                          x.data + first * x.row_step, x.row_step, x.sums + first * kChunk, fetch);
     });
     given = fetch;
   }
@@ -261,12 +253,12 @@ class FloatKernelOf {
       .for_short_rows = {},
       .lanes = kLanes,
       .panel_rows = kTileVectors * kLanes,
-      .vector_bytes = kVectorWords * sizeof(Words),
-      .tile_rows = kFloatTileRows,
-      .tile_fetch_bytes = kTileFetchBytes,
-      .for_tiles = {kTileChains == 1 ? Prepare : PrepareInTurns, kSlab, kSlab* kInputBytes},
-      .decode = Decode,
-      .multiply = Multiply};
+      .tiles = {.vector_bytes = kVectorWords * sizeof(Words),
+                .rows = kFloatTileRows,
+                .fetch_bytes = kTileFetchBytes,
+                .preparer = {Prepare, kSlab, kSlab* kInputBytes},
+                .decode = Decode,
+                .multiply = Multiply}};
 };
 
 FUSENORM_END_TARGET

@@ -4,6 +4,10 @@
 #include "simd/product/code_panel-inl.h"
 #include "simd/product/code_stream-inl.h"
 
+#if HWY_TARGET == HWY_AVX2
+#include "simd/product/short_panel-inl.h"
+#endif
+
 FUSENORM_BEGIN_TARGET
 namespace {
 
@@ -14,27 +18,32 @@ struct Listed : Decoder {
 };
 
 template <class Format, size_t kSpan>
+constexpr Tiles TilesOf() {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (IsForShortTiles<Format::kCoding>())
+    return kShortTiles<Format, kSpan>;
+  else
+#endif
+    return kCodeTiles<Format, kSpan>;
+}
+
+template <class Format, size_t kSpan>
 constexpr ProductKernel KernelOf() {
-  constexpr Coding kGiven = Format::kCoding, kCoding = PanelCodingOf(kGiven);
+  constexpr Coding kGiven = Format::kCoding;
   ProductKernel kernel{.name = FUSENORM_TARGET_NAME,
                        .input_type = kSpan == kChunk ? FUSENORM_Q8_0 : FUSENORM_Q8_K,
                        .for_long_rows = {},
                        .for_short_rows = {},
                        .lanes = kLanes,
                        .panel_rows = kTileVectors * kLanes,
-                       .vector_bytes = sizeof(PanelVector<kCoding>),
-                       .tile_rows = kTileRowsOf<kCoding, kSpan>,
-                       .tile_fetch_bytes = kTileFetchBytes<kCoding>,
-                       .for_tiles = kCodePreparer<kCoding, kSpan, 1>,
-                       .decode = DecodeCodes<Format>,
-                       .multiply = MultiplyCodes<kCoding, kSpan>};
-#if !FUSENORM_SCALAR
-  if constexpr (kStreamedRows != 0 && kSpan == kGiven.block) {
-    kernel.for_long_rows = {kAbreastRows, kCodePreparer<kGiven, kSpan, 4>, StreamAbreast<Format>};
-    kernel.for_short_rows = {kStreamedRows, kCodePreparer<kGiven, kSpan, 1>,
+                       .tiles = TilesOf<Format, kSpan>()};
+  if constexpr (kStreamedRows<kGiven> != 0 && kSpan == kGiven.block) {
+    kernel.for_short_rows = {kStreamedRows<kGiven>, kCodePreparer<kGiven, kSpan, 1>,
                              StreamSingleFile<Format>};
-  }
+#if HWY_TARGET == HWY_AVX3
+    kernel.for_long_rows = {kAbreastRows, kCodePreparer<kGiven, kSpan, 4>, StreamAbreast<Format>};
 #endif
+  }
   return kernel;
 }
 

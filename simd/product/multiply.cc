@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "simd/dispatch/caches.h"
 #include "simd/product/blocking.h"
 #include "simd/product/finish-inl.h"
 #include "simd/product/parts-inl.h"
@@ -25,7 +26,8 @@ class Shard {
       : call_(call),
         kernel_(*call.kernel),
         blocking_(ChooseBlocking(call, rows.size(), chunks.size(), memory.size())),
-        preparer_(blocking_.streamer != nullptr ? blocking_.streamer->preparer : kernel_.for_tiles),
+        preparer_(blocking_.streamer != nullptr ? blocking_.streamer->preparer
+                                                : kernel_.tiles.preparer),
         all_rows_(rows),
         all_chunks_(chunks),
         slab_bytes_(InfoOf(call.weights.type).BytesOf(kSlab)),
@@ -71,10 +73,10 @@ class Shard {
     const std::byte* x =
         static_cast<const std::byte*>(data) + rows_.begin * stride + info.BytesOf(depth_.begin);
     if (blocking_.in_place) {
-      x_ = {rows_.size(), x, false, stride, info.BytesOf(kSlab), nullptr};
+      x_ = {rows_.size(), x, stride, info.BytesOf(kSlab), nullptr};
       return;
     }
-    x_ = {rows_.size(), prepared_, true, preparer_.bytes, rows_.size() * preparer_.bytes, nullptr};
+    x_ = {rows_.size(), prepared_, preparer_.bytes, rows_.size() * preparer_.bytes, nullptr};
     const size_t values = preparer_.values, given_bytes = info.BytesOf(values);
     const size_t taken_bytes = InfoOf(kernel_.input_type).BytesOf(values);
     for (size_t r = 0; r < rows_.size(); ++r, x += stride) {
@@ -153,8 +155,7 @@ class Shard {
   }
 
   HWY_INLINE InputRows InputsOf(const Strip& strip, Range rows, size_t slab) const {
-    return {rows.size(),  x_.data + slab * x_.part_step + rows.begin * x_.row_step,
-            x_.prepared,  x_.row_step,
+    return {rows.size(), x_.data + slab * x_.part_step + rows.begin * x_.row_step, x_.row_step,
             x_.part_step, strip.sums + rows.begin * kChunk};
   }
 
@@ -163,17 +164,19 @@ class Shard {
     const Matrix& matrix = strip.matrix;
     const size_t slabs = DivCeil(depth_.size(), kSlab),
                  vectors = kernel_.panel_rows / kernel_.lanes;
-    const size_t tiles = DivCeil(rows_.size(), kernel_.tile_rows);
+    const size_t tiles = DivCeil(rows_.size(), kernel_.tiles.rows);
     // The first tiles over a panel can fetch the next one, a row for each chunk of depth. That
-    // keeps little in the cache. If there are few, they and the decoder share the next strip.
+    // keeps little in the cache. If there are few, or the next strip is small, they and the decoder
+    // share all of that.
     const size_t fetching_tiles = DivCeil(kernel_.panel_rows, kSlabChunks);
-    const bool by_strip = tiles < 4 * fetching_tiles &&
+    const bool by_strip = (tiles < 4 * fetching_tiles ||
+                           kernel_.panel_rows * matrix.stride <= CpuCaches().second / 8) &&
                           IsOneRun(matrix.stride, InfoOf(matrix.type).BytesOf(depth_.size()));
     size_t tile_step = 0, decode_step = 0;
     if (by_strip) {
       const size_t bytes =
           DivCeil(kernel_.panel_rows * matrix.stride, DivCeil(depth_.size(), kChunk));
-      tile_step = std::min(kernel_.tile_fetch_bytes, bytes / (tiles + 1));
+      tile_step = std::min(kernel_.tiles.fetch_bytes, bytes / (tiles + 1));
       decode_step = DivCeil(bytes - tiles * tile_step, vectors);
     }
     Fetch fetch{strip.next, 0};
@@ -183,7 +186,7 @@ class Shard {
       fetch.step = decode_step;
       for (size_t v = 0; v < vectors; ++v) {
         const WeightRows weights = SlabOf(matrix, strip.first + v * kernel_.lanes, slab);
-        kernel_.decode(weights, panel_ + v * kernel_.vector_bytes, fetch);
+        kernel_.tiles.decode(weights, panel_ + v * kernel_.tiles.vector_bytes, fetch);
         depth = weights.depth;
       }
       fetch.step = tile_step;
@@ -195,15 +198,15 @@ class Shard {
       const bool finishes = last && strip.finishes;
       for (Range rows{0, 0}; rows.end < rows_.size();) {
         const size_t left = rows_.size() - rows.end;
-        size_t count = finishes ? 4 * kernel_.tile_rows : left;
-        if (!by_strip && rows.end == 0) count = fetching_tiles * kSlab / depth * kernel_.tile_rows;
+        size_t count = finishes ? 4 * kernel_.tiles.rows : left;
+        if (!by_strip && rows.end == 0) count = fetching_tiles * kSlab / depth * kernel_.tiles.rows;
         rows = {rows.end,
                 rows.end +
-                    (count + kernel_.tile_rows > left && by_strip ? left : std::min(count, left))};
+                    (count + kernel_.tiles.rows > left && by_strip ? left : std::min(count, left))};
         const Range finished{rows_.begin + rows.begin, rows_.begin + rows.end};
         const size_t chunk = strip.first / kChunk;
         if (finishes) FetchOutputs(finished, chunk);
-        kernel_.multiply(panel_, depth, InputsOf(strip, rows, slab), fetch);
+        kernel_.tiles.multiply(panel_, depth, InputsOf(strip, rows, slab), fetch);
         if (!by_strip) fetch.step = 0;
         if (!finishes) continue;
         float* sums = sums_ + ((chunk - chunks_.begin) * rows_.size() + rows.begin) * kChunk;

@@ -12,13 +12,17 @@ struct PairedTerms {
   static constexpr size_t kOperands = 1;
   static constexpr size_t kTileChains = 1;  // Rounding x costs far more than a long chain.
 
-  static HWY_INLINE Words Load(const std::byte* pairs) { return LoadWords(pairs); }
+  template <class Gather>
+  static HWY_INLINE Words Four(const Gather& gather, size_t /*index*/) {
+    return gather(du, 0);
+  }
   static HWY_INLINE Words Operand(Words pair, size_t /*index*/) { return pair; }
 
   // Highway 1.0 lacks it.
   static HWY_INLINE Floats Add(Floats sum, Words weights, Words x) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(weights.raw), "v"(x.raw));
-    return sum;
+    __m512 raw = sum.raw;  // As in KeepInOrder.
+    asm("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(weights.raw), "v"(x.raw));
+    return Floats{raw};
   }
 };
 

@@ -61,11 +61,10 @@ struct WeightRows {
 // Some rows of x as a kernel reads them, and their sums.
 struct InputRows {
   size_t rows;
-  const std::byte* data;
-  bool prepared;     // A kernel of floats can also take them as they are, if they are whole chunks.
-  size_t row_step;   // Bytes.
-  size_t part_step;  // Bytes from one prepared part of a row to the next.
-  float* sums;       // [chunks of outputs, rows, kChunk], which it adds to.
+  const std::byte* data;  // Prepared, or for a kernel of floats perhaps as they are.
+  size_t row_step;        // Bytes.
+  size_t part_step;       // Bytes from one prepared part of a row to the next.
+  float* sums;            // [chunks of outputs, rows, kChunk], which it adds to.
 };
 
 // Lays out a part of one row of x, which is up to `values` of the kernel's input_type, in `bytes`.
@@ -83,6 +82,17 @@ struct Streamer {
   void (*stream)(const WeightRows& weights, size_t outputs, const InputRows& x, bool resumes);
 };
 
+// Take any number of rows of x over a panel.
+struct Tiles {
+  size_t vector_bytes;  // Of a panel, for each vector of its rows.
+  size_t rows;          // Of x, in a tile.
+  size_t fetch_bytes;   // What a tile fetches for each chunk.
+  Preparer preparer;
+  // A vector of rows, over whole chunks of depth.
+  void (*decode)(const WeightRows& weights, std::byte* vector, Fetch& fetch);
+  void (*multiply)(const std::byte* panel, size_t depth, const InputRows& x, Fetch& fetch);
+};
+
 // Its sums are exact integers, or floats in an order that depth alone decides. So their bits depend
 // on neither the other rows, nor how the work is cut, nor which way is taken.
 struct ProductKernel {
@@ -92,14 +102,9 @@ struct ProductKernel {
   Streamer for_long_rows;
   Streamer for_short_rows;  // It needs whole vectors of outputs, and may take more rows of x.
 
-  size_t lanes;         // The rows that `decode` takes, over whole chunks of depth.
-  size_t panel_rows;    // A multiple of `lanes` that divides kChunk.
-  size_t vector_bytes;  // Of a panel, for each `lanes` of its rows.
-  size_t tile_rows;
-  size_t tile_fetch_bytes;  // What a tile fetches for each chunk.
-  Preparer for_tiles;
-  void (*decode)(const WeightRows& weights, std::byte* vector, Fetch& fetch);
-  void (*multiply)(const std::byte* panel, size_t depth, const InputRows& x, Fetch& fetch);
+  size_t lanes;       // The rows of weights that are decoded together.
+  size_t panel_rows;  // A multiple of `lanes` that divides kChunk.
+  Tiles tiles;
 };
 
 // fusenorm_product_args, checked and with every stride set.

@@ -51,7 +51,9 @@ HWY_INLINE void ForEachTile(size_t rows, const Visitor& visit) {
 template <class V>
 HWY_INLINE void KeepInOrder([[maybe_unused]] V& sum) {
 #if HWY_ARCH_X86 && !FUSENORM_SCALAR
-  asm("" : "+v"(sum.raw));
+  auto raw = sum.raw;  // A member would count as memory.
+  asm("" : "+v"(raw));
+  sum.raw = raw;
 #endif
 }
 
@@ -85,7 +87,8 @@ HWY_INLINE void FetchShare(uintptr_t address, size_t apart, size_t index) {
     const size_t line = first + i;
     if (line < end) Prefetch(address + line / kLines * apart + line % kLines * kCacheLineBytes);
   }
-  asm volatile("");  // Or GCC would move them together again.
+  // Or GCC would move them together again. With no operand, it would also clobber memory.
+  asm volatile("" : : "i"(0));
 }
 
 // Part `index` of kParts of a chunk's fetching.

@@ -44,6 +44,26 @@ HWY_INLINE void TransposeFours(V* v) {
   v[2] = hn::BitCast(d32, hn::InterleaveLower(d64, c, d));
   v[3] = hn::BitCast(d32, hn::InterleaveUpper(d64, c, d));
 }
+
+// kBytes from each of at(first), at(first + 1) and so on.
+template <size_t kBytes, class D, class At>
+HWY_INLINE hn::Vec<D> GatherRuns(D d, size_t first, const At& at) {
+  constexpr size_t kRuns = hn::MaxLanes(D()) * 4 / kBytes;
+  if constexpr (kRuns == 1) {
+    return hn::BitCast(
+        d, hn::LoadU(hn::Repartition<uint8_t, D>(), reinterpret_cast<const uint8_t*>(at(first))));
+  } else {
+    const hn::Half<D> half;
+    const auto lower = GatherRuns<kBytes>(half, first, at);
+#if HWY_TARGET == HWY_AVX2
+    // More of a core's units blend than insert.
+    const __m256i upper = _mm256_broadcastsi128_si256(GatherRuns<kBytes>(half, first + 1, at).raw);
+    return Words{_mm256_blend_epi32(_mm256_castsi128_si256(lower.raw), upper, 0xF0)};
+#else
+    return hn::Combine(d, GatherRuns<kBytes>(half, first + kRuns / 2, at), lower);
+#endif
+  }
+}
 #endif
 
 // The same pointer or count, which the compiler can then neither foresee nor compute earlier.
@@ -112,13 +132,12 @@ class RowLanes {
         odd = Words{_mm512_shuffle_i32x4(a.raw, b.raw, 0xDD)};
       };
       if constexpr (kCount == 8) {
-        split(Gather<32>(du, i, offset), Gather<32>(du, i + 8, offset), words.at[i],
-              words.at[i + 4]);
+        split(Gather<32>(i, offset), Gather<32>(i + 8, offset), words.at[i], words.at[i + 4]);
         continue;
       } else if constexpr (kCount == 16) {
         Words even[2], odd[2];
-        split(Gather<64>(du, i, offset), Gather<64>(du, i + 4, offset), even[0], odd[0]);
-        split(Gather<64>(du, i + 8, offset), Gather<64>(du, i + 12, offset), even[1], odd[1]);
+        split(Gather<64>(i, offset), Gather<64>(i + 4, offset), even[0], odd[0]);
+        split(Gather<64>(i + 8, offset), Gather<64>(i + 12, offset), even[1], odd[1]);
         split(even[0], even[1], words.at[i], words.at[i + 8]);
         split(odd[0], odd[1], words.at[i + 4], words.at[i + 12]);
         continue;
@@ -126,13 +145,29 @@ class RowLanes {
 #endif
       FUSENORM_UNROLL
       for (size_t first = 0; first < kCount; first += 4)
-        words.at[first + i] = Gather<16>(du, i, offset + 4 * first);
+        words.at[first + i] = Gather<16>(i, offset + 4 * first);
     }
     FUSENORM_UNROLL
     for (size_t first = 0; first < kCount; first += 4) TransposeFours(words.at + first);
 #endif
     return words;
   }
+
+#if HWY_TARGET == HWY_AVX2
+  // The first two bytes of each lane, for less than Load takes.
+  HWY_INLINE __m128i FirstPairs() const {
+    const auto pair = [&](size_t lane) FUSENORM_LAMBDA {
+      int16_t bits = 0;
+      std::memcpy(&bits, Row(lane), sizeof(bits));
+      return bits;
+    };
+    __m128i pairs = _mm_loadu_si32(Row(0));
+    pairs = _mm_insert_epi16(_mm_insert_epi16(_mm_insert_epi16(pairs, pair(1), 1), pair(2), 2),
+                             pair(3), 3);
+    pairs = _mm_insert_epi16(_mm_insert_epi16(pairs, pair(4), 4), pair(5), 5);
+    return _mm_insert_epi16(_mm_insert_epi16(pairs, pair(6), 6), pair(7), 7);
+  }
+#endif
 
  private:
   HWY_INLINE const std::byte* Row(size_t row) const {
@@ -149,17 +184,10 @@ class RowLanes {
 
 #if !FUSENORM_SCALAR
   // kBytes of every fourth lane, from `row` on.
-  template <size_t kBytes, class D>
-  HWY_INLINE hn::Vec<D> Gather(D d, size_t row, size_t offset) const {
-    constexpr size_t kRows = hn::MaxLanes(D()) * 4 / kBytes;
-    if constexpr (kRows == 1) {
-      const auto* bytes = reinterpret_cast<const uint8_t*>(Row(row) + offset);
-      return hn::BitCast(d, hn::LoadU(hn::Repartition<uint8_t, D>(), bytes));
-    } else {
-      const hn::Half<D> half;
-      return hn::Combine(d, Gather<kBytes>(half, row + 2 * kRows, offset),
-                         Gather<kBytes>(half, row, offset));
-    }
+  template <size_t kBytes>
+  HWY_INLINE Words Gather(size_t row, size_t offset) const {
+    return GatherRuns<kBytes>(du, 0,
+                              [&](size_t i) FUSENORM_LAMBDA { return Row(row + 4 * i) + offset; });
   }
 #endif
 

@@ -52,6 +52,13 @@ HWY_INLINE Words Between(Words first, Words second) {
 HWY_INLINE Floats HalfAt(Words words, size_t upper) {
 #if FUSENORM_SCALAR
   return hn::Set(df, ToFloat(F16{static_cast<uint16_t>(hn::GetLane(words) >> 16 * upper)}));
+#elif HWY_TARGET == HWY_AVX2
+  // The lower halves and then the upper ones, so that taking both sorts them once.
+  const __m256i order = _mm256_broadcastsi128_si256(
+      _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+  const __m256i sorted = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(words.raw, order), 0xD8);
+  return Floats{_mm256_cvtph_ps(upper != 0 ? _mm256_extracti128_si256(sorted, 1)
+                                           : _mm256_castsi256_si128(sorted))};
 #else
   return hn::PromoteTo(df, hn::BitCast(df16, hn::TruncateTo(dh, Down(words, 16 * upper))));
 #endif
@@ -79,11 +86,19 @@ HWY_INLINE Words PairOfBytes(Words words, size_t upper) {
 #endif
 }
 
-// Adds `amount` to each byte b of `codes` for which bit 4 * nibble + b of `bits` is set.
+// Adds `amount`, of up to 16, to each byte b of `codes` for which bit 4 * nibble + b of `bits` is
+// set.
 HWY_INLINE Words AddWhereSet(Words codes, Words bits, size_t nibble, uint8_t amount) {
 #if FUSENORM_SCALAR
   const uint32_t ones = (hn::GetLane(bits) >> 4 * nibble & 15) * 0x204081 & kEachByte;
   return hn::Add(codes, hn::Set(du, ones * amount));
+#elif HWY_TARGET == HWY_AVX2
+  // Each byte is 0, or else one bit: a positive one, or one of at least 16.
+  const __m256i bit =
+      Masked(PickBytes(bits, nibble / 2 * kEachByte), 0x08040201u << nibble % 2 * 4).raw;
+  const __m256i all = hn::Set(db, amount).raw;
+  return Words{_mm256_add_epi8(
+      codes.raw, nibble % 2 == 0 ? _mm256_sign_epi8(all, bit) : _mm256_min_epu8(all, bit))};
 #else
   const auto set = hn::TestBit(hn::BitCast(db, PickBytes(bits, nibble / 2 * kEachByte)),
                                hn::BitCast(db, hn::Set(du, 0x08040201u << nibble % 2 * 4)));
@@ -114,11 +129,10 @@ HWY_INLINE Words LookUpBytes(const ByteTable& table, Words indices) {
 #endif
 }
 
-// Each half of a lane, which is under kEntries, becomes the table's entry. The table is aligned to
-// 64 bytes, and two more bytes follow it.
+#if HWY_TARGET == HWY_AVX3
+// Each half of a lane, which is under kEntries, becomes the entry of the table, which is aligned.
 template <size_t kEntries>
 HWY_INLINE Words LookUpHalves(const uint16_t* table, Words indices) {
-#if HWY_TARGET == HWY_AVX3
   if constexpr (kEntries == 64) {
     return Words{_mm512_permutex2var_epi16(_mm512_load_si512(table), indices.raw,
                                            _mm512_load_si512(table + 32))};
@@ -128,18 +142,54 @@ HWY_INLINE Words LookUpHalves(const uint16_t* table, Words indices) {
         _mm512_test_epi16_mask(indices.raw, _mm512_set1_epi16(kHalf)),
         LookUpHalves<kHalf>(table, indices).raw, LookUpHalves<kHalf>(table + kHalf, indices).raw)};
   }
-#elif HWY_TARGET == HWY_AVX2
-  const auto* words = reinterpret_cast<const int*>(table);
-  const Words low{_mm256_i32gather_epi32(words, Masked(indices, 0xFFFF).raw, 2)};
-  const Words high{_mm256_i32gather_epi32(words, Down(indices, 16).raw, 2)};
-  return hn::Or(Masked(low, 0xFFFF), Up(high, 16));
-#else
-  HWY_ALIGN uint32_t lanes[kLanes];
-  hn::Store(indices, du, lanes);
-  for (uint32_t& lane : lanes) lane = table[lane & 0xFFFF] | uint32_t{table[lane >> 16]} << 16;
-  return hn::Load(du, lanes);
-#endif
 }
+#else
+// An index in each half of a lane, for entries that are loaded one by one: AVX2's gathers take
+// twice as long on many CPUs. The loads wait for this store, so make it well before them.
+class StoredHalves {
+ public:
+  HWY_INLINE void Set(Words indices) {
+    hn::Store(indices, du, reinterpret_cast<uint32_t*>(halves_));
+    asm volatile("" : "+m"(halves_));
+  }
+
+  // Each lane's entry, of one or two words, by its lower or upper half.
+  template <size_t kWords>
+  HWY_INLINE WordArray<kWords> LookUp(const uint32_t* table, size_t upper) const {
+    const auto entry = [&](size_t lane)
+                           FUSENORM_LAMBDA { return table + kWords * halves_[2 * lane + upper]; };
+#if HWY_TARGET == HWY_AVX2
+    // Of four lanes: each entry fills a vector, and keeps only its own place.
+    const auto blend = [&]<int kPlace>(size_t a, size_t b, size_t c, size_t d) FUSENORM_LAMBDA {
+      const auto spread = [&](size_t lane) FUSENORM_LAMBDA {
+        return kWords == 1 ? _mm256_broadcastd_epi32(_mm_loadu_si32(entry(lane)))
+                           : _mm256_broadcastq_epi64(_mm_loadu_si64(entry(lane)));
+      };
+      return _mm256_blend_epi32(_mm256_blend_epi32(spread(a), spread(b), kPlace),
+                                _mm256_blend_epi32(spread(c), spread(d), kPlace), 0xF0);
+    };
+    if constexpr (kWords == 1) {
+      return {Words{_mm256_blend_epi32(blend.template operator()<0x22>(0, 1, 4, 5),
+                                       blend.template operator()<0x88>(2, 3, 6, 7), 0xCC)}};
+    } else {
+      const __m256 first = _mm256_castsi256_ps(blend.template operator()<0xCC>(0, 1, 4, 5));
+      const __m256 second = _mm256_castsi256_ps(blend.template operator()<0xCC>(2, 3, 6, 7));
+      return {Words{_mm256_castps_si256(_mm256_shuffle_ps(first, second, 0x88))},
+              Words{_mm256_castps_si256(_mm256_shuffle_ps(first, second, 0xDD))}};
+    }
+#else
+    return WordsFrom<kWords>([&](size_t i) FUSENORM_LAMBDA {
+      HWY_ALIGN uint32_t words[kLanes];
+      for (size_t lane = 0; lane < kLanes; ++lane) words[lane] = entry(lane)[i];
+      return hn::Load(du, words);
+    });
+#endif
+  }
+
+ private:
+  HWY_ALIGN uint16_t halves_[2 * kLanes];
+};
+#endif
 
 FUSENORM_END_TARGET
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+
 from bench.hosts import record
 
 ROOT = Path(__file__).parents[2]

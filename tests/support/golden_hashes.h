@@ -33,11 +33,11 @@ inline constexpr Golden kBackwardHash = {12, 0x7ACB22628535F5C0};
 
 inline constexpr Golden kChannelHash = {4, 0x23AA0E4B65B88530};
 
-inline constexpr Golden kProductHash = {5, 0xFD46CFCF5043AA68};
+inline constexpr Golden kProductHash = {5, 0x7037B539BC54C69F};
 // The seed is the type.
 inline constexpr Golden kWeightTypeHashes[] = {
-    {FUSENORM_F32, 0xCCE4EDFE69B3AE96},     {FUSENORM_F16, 0x8F90B07A084636F3},
-    {FUSENORM_BF16, 0x4428CAAFFEAECB74},    {FUSENORM_Q8_0, 0x10D20B97ECA091A6},
+    {FUSENORM_F32, 0x9C08740C68DF2C23},     {FUSENORM_F16, 0x5AAC64A32DD70F92},
+    {FUSENORM_BF16, 0x7144CD93470060D5},    {FUSENORM_Q8_0, 0x10D20B97ECA091A6},
     {FUSENORM_Q4_0, 0x7DA54C079F771C1C},    {FUSENORM_Q5_0, 0x962CEC991449D70D},
     {FUSENORM_Q4_K, 0x1D302BB0F9E6DFE6},    {FUSENORM_Q5_K, 0xC4AD04B6A706C65E},
     {FUSENORM_Q6_K, 0x7C5CD894829F8868},    {FUSENORM_Q4_1, 0x4027403613150145},
@@ -52,8 +52,8 @@ inline constexpr Golden kWeightTypeHashes[] = {
 inline constexpr Golden kAttentionHash = {6, 0xC8D4A2FA382D8F0C};
 
 // Whole models, in float32 and then in Q8_0. Their seeds draw the tokens.
-inline constexpr Golden kFamiliesHash = {7, 0x5CB85C2BA4A81583};
-inline constexpr Golden kBlocksHashes[] = {{8, 0xE17166E6CECAB99D}, {9, 0xF587B9B094CBA8DB}};
+inline constexpr Golden kFamiliesHash = {7, 0x9868A038D8B8B714};
+inline constexpr Golden kBlocksHashes[] = {{8, 0x7F26E3E9CAB1E8BE}, {9, 0xF587B9B094CBA8DB}};
 
 inline void ExpectGolden(const Golden& golden, uint64_t hash) {
   if (TargetName() == "baseline") {

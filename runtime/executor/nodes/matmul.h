@@ -3,6 +3,9 @@
 #ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_MATMUL_H_
 #define FUSENORM_RUNTIME_EXECUTOR_NODES_MATMUL_H_
 
+#include <algorithm>
+#include <thread>
+
 #include "runtime/executor/nodes/op.h"
 #include "runtime/ops/product.h"
 #include "simd/product/product.h"
@@ -49,24 +52,45 @@ class MatmulOp final : public Op {
     return {ValueType::Floats(weights_.outputs)};
   }
 
+  // A session does not know its pools, so this is for a thread on each CPU.
+  size_t ScratchBytes(size_t context) const override {
+    static const size_t kCpus = std::max(std::thread::hardware_concurrency(), 1u);
+    return ProductWorkspaceBytes(Args(*this, context).product, kCpus);
+  }
+
   void Run(const OpCall& call) const override {
-    const fusenorm_matrix weights = weights_.Public();
-    fusenorm_product_args args = fusenorm_product_args_init(&weights, call.tokens);
+    Args all(*this, call.tokens);
+    fusenorm_product_args& args = all.product;
     args.x = call.inputs[0].input();
     args.y = call.outputs[0].output();
-    args.bias = weights_.Bias();
-    args.activation = static_cast<fusenorm_function>(activation_);
-    args.soft_cap = cap_;
-    fusenorm_matrix gate{};
-    if (weights_.gate != nullptr) {
-      gate = weights_.gate->Public();
-      args.gate = &gate;
-      args.gate_bias = weights_.gate->Bias();
+    if (call.tokens > 1) {
+      args.workspace_bytes =
+          ProductWorkspaceBytes(args, call.pool == nullptr ? 1 : call.pool->threads);
+      if (args.workspace_bytes <= ScratchBytes(call.context)) args.workspace = call.scratch;
     }
     RunProduct(args, call.pool);
   }
 
  private:
+  // All but the rows' memory.
+  struct Args {
+    Args(const MatmulOp& op, size_t rows)
+        : weights(op.weights_.Public()), product(fusenorm_product_args_init(&weights, rows)) {
+      product.x.type = op.input_type();
+      product.bias = op.weights_.Bias();
+      product.activation = static_cast<fusenorm_function>(op.activation_);
+      product.soft_cap = op.cap_;
+      if (op.weights_.gate == nullptr) return;
+      gate = op.weights_.gate->Public();
+      product.gate = &gate;
+      product.gate_bias = op.weights_.gate->Bias();
+    }
+
+    fusenorm_matrix weights;
+    fusenorm_matrix gate{};
+    fusenorm_product_args product;
+  };
+
   const Linear& weights_;
   Activation activation_;
   float cap_;

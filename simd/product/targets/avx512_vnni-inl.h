@@ -11,14 +11,16 @@
 FUSENORM_BEGIN_TARGET
 
 inline constexpr size_t kCodeTileRows = 6;  // Each sum takes two registers.
+template <Coding kCoding>
 inline constexpr size_t kStreamedRows = 4;
 inline constexpr bool kFoldsScales = true;
 
 struct Vnni {
   static constexpr bool kSigned = false;
   static HWY_INLINE Ints Add(Ints sum, Words codes, Words x) {
-    asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(codes.raw), "v"(x.raw));
-    return sum;
+    __m512i raw = sum.raw;  // As in KeepInOrder.
+    asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(codes.raw), "v"(x.raw));
+    return Ints{raw};
   }
 };
 
@@ -27,8 +29,9 @@ using Dot = QuadDot<kCoding, Vnni>;
 
 // Adds the products of each lane's two 16-bit halves with x's.
 HWY_INLINE Ints AddPairs(Ints sum, Words pairs, Words x) {
-  asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(pairs.raw), "v"(x.raw));
-  return sum;
+  __m512i raw = sum.raw;
+  asm("vpdpwssd %2, %1, %0" : "+v"(raw) : "v"(pairs.raw), "v"(x.raw));
+  return Ints{raw};
 }
 
 FUSENORM_END_TARGET

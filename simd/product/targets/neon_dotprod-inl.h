@@ -11,16 +11,18 @@
 FUSENORM_BEGIN_TARGET
 
 inline constexpr size_t kCodeTileRows = 3;  // Each sum takes two registers.
+template <Coding kCoding>
 inline constexpr size_t kStreamedRows = 4;
 inline constexpr bool kFoldsScales = true;
 
 struct Sdot {
   static constexpr bool kSigned = true;
   static HWY_INLINE Ints Add(Ints sum, Words codes, Words x) {
+    int32x4_t raw = sum.raw;  // As in KeepInOrder.
     asm(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b"
-        : "+w"(sum.raw)
+        : "+w"(raw)
         : "w"(codes.raw), "w"(x.raw));
-    return sum;
+    return Ints(raw);
   }
 };
 

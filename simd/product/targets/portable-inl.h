@@ -8,6 +8,7 @@
 FUSENORM_BEGIN_TARGET
 
 inline constexpr size_t kCodeTileRows = 2;
+template <Coding kCoding>
 inline constexpr size_t kStreamedRows = 0;
 inline constexpr bool kFoldsScales = false;
 

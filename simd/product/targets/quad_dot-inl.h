@@ -17,37 +17,42 @@ template <Coding kCoding, class Instruction>
 struct QuadDot {
   static constexpr int kLowered = Instruction::kSigned && kCoding.most_code > 127 ? 128 : 0;
 
-  // A quad of codes becomes this many operands, and a scale a factor that keeps its low byte.
-  static constexpr size_t kParts = 1;
-  static HWY_INLINE Words Operand(Words codes, size_t /*part*/) {
+  // What a quad of codes becomes, and the reverse. A scale becomes a factor that keeps its low
+  // byte.
+  static HWY_INLINE Words Operand(Words codes) {
     return kLowered == 0 ? codes : hn::Xor(codes, hn::Set(du, kLowered * kEachByte));
   }
-  template <class Parts>
-  static HWY_INLINE Words Codes(const Parts& operand) {
-    return Operand(operand(0), 0);
-  }  // The reverse.
   static HWY_INLINE Ints Factor(Ints scale) { return scale; }
 
-  // What cancels the codes' offset, from the sum of a group of x.
-  static constexpr bool kStarts = kCoding.offset != kLowered;
-  static HWY_INLINE int32_t Start(int32_t sum) { return (kLowered - kCoding.offset) * sum; }
+  // The codes of x are kept as this many parts, a byte each.
+  static constexpr size_t kParts = 1;
+  template <class Bytes>
+  static HWY_INLINE Bytes Part(Bytes codes, size_t /*part*/) {
+    return codes;
+  }
 
-  // Adds one group of each row of x. operand(vector, quad, part) counts quads within the group.
+  // What cancels the codes' offset, for a part of each run of x, whose codes have that sum.
+  static constexpr bool kStarts = kCoding.offset != kLowered;
+  static constexpr size_t kRun = kCoding.group();
+  static HWY_INLINE int32_t Start(const int8_t* /*run*/, size_t /*part*/, int32_t sum) {
+    return (kLowered - kCoding.offset) * sum;
+  }
+
+  // Adds one group of each row of x. operand(vector, quad) counts quads within the group.
   template <size_t kRows, size_t kWide, class Row, class Operands, class Factors>
   static HWY_INLINE void AddGroup(Ints (&totals)[kRows][kWide], const Row* x, size_t group,
                                   const Operands& operand, const Factors& factor) {
     constexpr size_t kGroupQuads = kCoding.group() / 4;
     Ints dots[kRows][kWide];
     ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-      dots[r][v] = kStarts ? hn::BitCast(di, x[r].starts[group].Spread()) : hn::Zero(di);
+      dots[r][v] = kStarts ? hn::BitCast(di, x[r].starts[0][group].Spread()) : hn::Zero(di);
     });
     FUSENORM_UNROLL
     for (size_t q = 0; q < kGroupQuads; ++q) {
-      const auto codes =
-          WordsFrom<kWide>([&](size_t v) FUSENORM_LAMBDA { return operand(v, q, 0); });
+      const auto codes = WordsFrom<kWide>([&](size_t v) FUSENORM_LAMBDA { return operand(v, q); });
       ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
         dots[r][v] =
-            Instruction::Add(dots[r][v], codes[v], x[r].quads[group * kGroupQuads + q].Spread());
+            Instruction::Add(dots[r][v], codes[v], x[r].quads[0][group * kGroupQuads + q].Spread());
       });
     }
     ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {

@@ -79,6 +79,7 @@ TEST(BadProduct, IsRefusedByField) {
   }
   const fusenorm_product_args empty = fusenorm_product_args_init(weights, 0);
   EXPECT_EQ(fusenorm_run_product(&empty, nullptr), FUSENORM_OK);
+  EXPECT_EQ(WorkspaceBytes(empty, 4), 0u);
   ExpectRefused(fusenorm_run_product_shard(&empty, 2, 2), "index is 2");
   ExpectRefused(fusenorm_run_product(nullptr, nullptr), "args is null");
   ExpectRefused(fusenorm_matrix_bytes(weights, nullptr), "bytes is null");
