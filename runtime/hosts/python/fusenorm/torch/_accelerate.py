@@ -9,9 +9,9 @@ from .._types import one_of
 from ._blocks import UnfitError
 from ._families import Family, family_of
 from ._modes import recorded, transformed
-from ._modules import Swapped
-from ._patch import Report, patch_norms, require_module, restore
+from ._patch import Report, patch_norms, require_module
 from ._stack import OneLayer, Stack
+from ._swapped import Swapped, restore
 
 
 class Accelerated(Swapped):

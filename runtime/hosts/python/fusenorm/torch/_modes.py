@@ -5,6 +5,7 @@ from torch._C import (
     _get_tracing_state,
     _is_any_autocast_enabled,
     _len_torch_dispatch_stack,
+    _len_torch_function_stack,
 )
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
@@ -16,6 +17,11 @@ def transformed() -> bool:
         or _are_functorch_transforms_active()
         or _is_any_autocast_enabled()
     )
+
+
+def watched() -> bool:
+    """Whether a TorchFunctionMode expects torch's own functions. Export's does not."""
+    return bool(_len_torch_function_stack()) and not _len_torch_dispatch_stack()
 
 
 def recorded() -> bool:

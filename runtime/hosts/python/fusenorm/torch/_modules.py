@@ -14,8 +14,10 @@ from torch.compiler import is_compiling
 from .._rows import LAYER_NORM, RMS_NORM
 from . import _ops
 from ._autograd import norm
-from ._modes import recorded, transformed
+from ._modes import recorded, transformed, watched
+from ._originals import Methods
 from ._recognize import Form, compute
+from ._swapped import Swapped
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _PLAIN = (nn.Parameter, Tensor, type(None))
@@ -24,7 +26,8 @@ _REFUSALS = (TypeError, ValueError, RuntimeError)
 
 def _usable(x: Any, *parameters: Any) -> bool:
     """Whether the kernels give all that the original would."""
-    if (is_compiling() or _get_tracing_state()) and torch.onnx.is_in_onnx_export():
+    # What a trace or an ONNX export saves must load without us.
+    if torch.onnx.is_in_onnx_export() if is_compiling() else _get_tracing_state() or watched():
         return False
     for each in (x, *parameters):
         if each is not None and not (
@@ -42,7 +45,7 @@ def _worth_trying(x: Any, weight: Any, bias: Any) -> bool:
     torch's LayerNorm is one kernel, and on a short row leaves no time for _usable.
     """
     return (
-        not recorded()
+        not (recorded() or watched())
         and type(x) is Tensor
         and type(weight) is nn.Parameter
         and type(bias) in _PLAIN
@@ -61,28 +64,31 @@ def _rms_norm(x: Tensor, weight: Any, *settings: Any) -> Any:
     if recorded():
         return _ops.rms_norm(x, weight, *settings)
     if _learns(x, weight):
+        # The original's backward pass reads float32 copies, so these may change in place before it.
+        if x.dtype is not torch.float32:
+            x = x.clone()
+        if weight is not None and (weight.dtype is not torch.float32 or any(settings[2:3])):
+            weight = weight.clone()
         return norm(RMS_NORM, x, None, weight, None, *settings)
     return _ops.run_rms_norm(x, weight, *settings)
 
 
-class Swapped(nn.Module):
-    """The base of every class that takes the place of a module's own."""
-
-    original: type[nn.Module]
-
-
 class Fused(Swapped):
     """The base of every swapped norm. Parameters are read anew on each call."""
+
+    fusenorm_methods: Methods
 
     def _parameter(self, name: str) -> Any:
         # Module.__getattr__ takes longer than a short norm.
         parameters = self._parameters
         return parameters[name] if name in parameters else getattr(self, name)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        from ._patch import new_fused
-
-        return new_fused, (self.original,), self.__getstate__()  # type: ignore[no-untyped-call]
+    def is_current(self) -> bool:
+        """Whether the original's code is still that which we stand in for."""
+        for holder, name, method in self.fusenorm_methods:
+            if getattr(holder, name) is not method:
+                return False
+        return True
 
 
 class LayerNorm(Fused):
@@ -95,6 +101,8 @@ class LayerNorm(Fused):
             self._parameter("bias"),
             self.normalized_shape,
         )
+        if not self.is_current():
+            return super().forward(input)
         if _worth_trying(input, weight, bias):
             try:
                 return _ops.run_layer_norm(input, weight, bias, self.eps, -len(shape))
@@ -113,7 +121,9 @@ class RmsNorm(Fused):
 
     def forward(self, x: Tensor) -> Any:
         weight, shape = self._parameter("weight"), self.normalized_shape
-        if not (_usable(x, weight) and shape and x.shape[-len(shape) :] == shape):
+        if not (
+            self.is_current() and _usable(x, weight) and shape and x.shape[-len(shape) :] == shape
+        ):
             return super().forward(x)
         # torch's default is the epsilon of the type that it computes in.
         eps = torch.finfo(torch.float32).eps if self.eps is None else self.eps
@@ -126,7 +136,7 @@ class GroupNorm(Fused):
 
     def forward(self, input: Tensor) -> Any:
         weight, bias = self._parameter("weight"), self._parameter("bias")
-        if not _usable(input, weight, bias) or _learns(input, weight, bias):
+        if not (self.is_current() and _usable(input, weight, bias)) or _learns(input, weight, bias):
             return super().forward(input)
         run = _ops.group_norm if recorded() else _ops.run_group_norm
         return run(input, self.num_groups, weight, bias, self.eps)
@@ -141,7 +151,9 @@ class RecognizedNorm(Fused):
         form = self.fusenorm_form
         x, *more = (*arguments, *keywords.values()) or (None,)
         weight = self._parameter("weight") if form.weighted else None
-        if more or not (isinstance(x, Tensor) and _usable(x, weight) and x.dim()):
+        if more or not (
+            self.is_current() and isinstance(x, Tensor) and _usable(x, weight) and x.dim()
+        ):
             return super().forward(*arguments, **keywords)
         fits = not form.weighted or (weight is not None and x.shape[-1:] == weight.shape)
         for x_type, weight_type, rounding, dtype in form.types if fits else ():

@@ -11,8 +11,9 @@ import torch
 from torch import nn
 
 from . import _modules
-from ._modules import Swapped
+from ._originals import Methods, is_wrapped, methods_of
 from ._recognize import Form, recognize
+from ._swapped import restore
 
 _TORCH: dict[type[nn.Module], type[_modules.Fused]] = {
     nn.LayerNorm: _modules.LayerNorm,
@@ -87,12 +88,16 @@ def patch_norms(model: nn.Module, report: Report, but: Container[nn.Module] = ()
 def _swap(module: nn.Module) -> str:
     """Returns why it could not, if so."""
     if isinstance(module, _modules.Fused):
-        return ""
+        if module.is_current():
+            return ""
+        restore(module)
     original: Any = type(module)
+    if is_wrapped(methods := methods_of(original)):
+        return "something else has wrapped its class's code"
     form = None if original in _TORCH else recognize(module, original)
     if isinstance(form, str):
         return form
-    module.__class__ = _fused_class(original, form)
+    module.__class__ = _fused_class(original, form, methods)
     return ""
 
 
@@ -132,25 +137,9 @@ def _is_norm(module: nn.Module) -> bool:
 
 
 def unpatch(model: nn.Module) -> None:
-    """Undoes patch and accelerate, as before torch.jit.script."""
+    """Undoes patch and accelerate."""
     for module in model.modules():
         restore(module)
-
-
-def restore(module: nn.Module) -> None:
-    if isinstance(module, Swapped):
-        module.__class__ = _unfused_class(type(module))
-        vars(module).pop("_fusenorm_stack", None)
-
-
-def _unfused_class(swapped: type) -> Any:
-    """Keeps what was derived from a swapped class since, as register_parametrization does."""
-    if not issubclass(swapped, Swapped):
-        return swapped
-    if "original" in vars(swapped):
-        return swapped.original
-    bases = tuple(map(_unfused_class, swapped.__bases__))
-    return type(swapped.__name__.replace("Fused", ""), bases, dict(vars(swapped)))
 
 
 def new_fused(original: type) -> Any:
@@ -171,7 +160,12 @@ def _unpickled_class(original: Any) -> Any:
 
 
 @functools.cache
-def _fused_class(original: type[nn.Module], form: Form | None) -> type[nn.Module]:
+def _fused_class(original: type[nn.Module], form: Form | None, methods: Methods) -> type[nn.Module]:
     mixin = _TORCH.get(original, _modules.RecognizedNorm)
-    members = {"original": original, "fusenorm_form": form}
+    members: dict[str, Any] = {
+        "original": original,
+        "fusenorm_form": form,
+        "fusenorm_methods": methods,
+    }
+    members["__reduce_ex__"] = lambda self, _: (new_fused, (original,), self.__getstate__())
     return type("Fused" + original.__name__, (mixin, original), members)

@@ -8,6 +8,8 @@ from typing import Any, Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from ._originals import methods_of
+
 _FLOATS = (torch.float32, torch.bfloat16, torch.float16)
 _SCALARS = (bool, int, float, str, tuple, torch.dtype, type(None))
 _BASE = set(vars(nn.Module()))  # What every module has.
@@ -62,7 +64,7 @@ def recognize(module: nn.Module, kind: type[nn.Module]) -> Form | str:
     settings = {k: v for k, v in vars(module).items() if k not in _BASE}
     width = None if weight is None else len(weight)
     key = (
-        kind,
+        methods_of(kind),
         width,
         repr({k: v if isinstance(v, _SCALARS) else id(v) for k, v in settings.items()}),
     )
