@@ -118,6 +118,31 @@ fusenorm_status fusenorm_model_special_ids(const fusenorm_model* model, fusenorm
   });
 }
 
+fusenorm_status fusenorm_model_next_token(const fusenorm_model* model, const float* logits,
+                                          const int32_t* ids, size_t count, size_t generated,
+                                          int32_t* token) {
+  return Guard([&] {
+    RequireNonNull(model, "model");
+    RequireNonNull(logits, "logits");
+    RequireNonNull(ids, "ids");
+    RequireNonNull(token, "token");
+    const fusenorm::Transformer& decoder = *model->transformer;
+    if (!decoder.causal || decoder.vocabulary == 0)
+      fusenorm::Fail(FUSENORM_INVALID_ARGUMENT, "the model gives no logits");
+    if (generated > count) {
+      fusenorm::Fail(FUSENORM_INVALID_ARGUMENT, "generated is %zu: it must not exceed count, %zu",
+                     generated, count);
+    }
+    for (size_t i = 0; i < count; ++i) {
+      if (static_cast<uint32_t>(ids[i]) < decoder.vocabulary) continue;
+      fusenorm::Fail(FUSENORM_INVALID_ARGUMENT, "ids[%zu] is %d: it must be below %zu", i, ids[i],
+                     decoder.vocabulary);
+    }
+    *token = decoder.greedy_rules.Next({logits, decoder.vocabulary}, {ids, count}, generated,
+                                       decoder.special_ids.Of(FUSENORM_END_TOKEN));
+  });
+}
+
 fusenorm_status fusenorm_session_create(const fusenorm_model* model,
                                         const fusenorm_session_options* options,
                                         fusenorm_session** session) {

@@ -9,7 +9,6 @@
 namespace fusenorm {
 namespace {
 
-constexpr std::string_view kGenerationFile = "generation_config.json";
 constexpr std::string_view kEnd = "eos_token_id", kBegin = "bos_token_id", kPad = "pad_token_id";
 
 // The message with which `read` fails; empty if it does not.

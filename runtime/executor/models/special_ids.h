@@ -7,12 +7,15 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "fusenorm/model.h"
 #include "runtime/executor/formats/config.h"
 
 namespace fusenorm {
+
+inline constexpr std::string_view kGenerationFile = "generation_config.json";
 
 class SpecialIds {
  public:

@@ -71,6 +71,7 @@ std::shared_ptr<const Transformer> LoadTransformer(const std::string& folder,
   family.build(config, tensors, *model);
   tensors.RequireAllExplained();
   model->special_ids = SpecialIds(folder, config, family.default_pad);
+  model->greedy_rules = GreedyRules(folder, config);
   model->Finish(options, pool);
   return model;
 }

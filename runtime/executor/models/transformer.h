@@ -11,6 +11,7 @@
 
 #include "fusenorm/model.h"
 #include "runtime/executor/graph/graph.h"
+#include "runtime/executor/models/greedy_rules.h"
 #include "runtime/executor/models/special_ids.h"
 #include "runtime/executor/models/weight_store.h"
 
@@ -29,6 +30,7 @@ struct Transformer {
   size_t max_positions = SIZE_MAX;
   size_t trained_positions = SIZE_MAX;  // Only a default: rotary models run past it.
   SpecialIds special_ids;
+  GreedyRules greedy_rules;
   WeightStore weights;
   Graph graph;
   std::string graph_text;

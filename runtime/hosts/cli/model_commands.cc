@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cinttypes>
-#include <cmath>
 #include <cstdio>
 #include <optional>
 #include <span>
@@ -60,14 +59,6 @@ void PrintProfile(std::vector<fusenorm_op_time> times, size_t tokens) {
   }
   std::printf("norms, with their residual adds: %.2f%% of %.3f ms (%zu tokens, %.0f tokens/s)\n",
               100 * norms / total, 1e3 * total, tokens, tokens / total);
-}
-
-// The first of equals, as PyTorch's argmax has it.
-int32_t Likeliest(const std::vector<float>& logits) {
-  if (std::any_of(logits.begin(), logits.end(), [](float logit) { return std::isnan(logit); })) {
-    Throw(FUSENORM_BAD_FILE, "the model's logits hold NaN; its weights may be damaged");
-  }
-  return static_cast<int32_t>(std::max_element(logits.begin(), logits.end()) - logits.begin());
 }
 
 // A decoder's logits can be far larger than the model, so few of their rows are held at a time.
@@ -133,8 +124,9 @@ void Generate(const GenerateOptions& options, fusenorm_pool* pool) {
   const double prompt_seconds = watch.Seconds();
   int steps = 0;
   int32_t id = 0;
+  std::vector<int32_t> sequence = prompt;
   for (; options.tokens > 0; ++steps) {
-    id = Likeliest(logits);
+    id = sequence.emplace_back(model.NextToken(logits, sequence, steps));
     std::printf("%s%" PRId32, steps == 0 ? "" : ",", id);
     std::fflush(stdout);
     if (steps + 1 == options.tokens || std::count(end_ids.begin(), end_ids.end(), id) != 0) break;

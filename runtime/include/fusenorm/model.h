@@ -85,6 +85,16 @@ FUSENORM_API fusenorm_status fusenorm_model_special_ids(const fusenorm_model* mo
                                                         fusenorm_token_role role,
                                                         const int32_t** ids, size_t* count);
 
+/* The token that transformers' greedy search takes after `ids`, the whole sequence, of which the
+ * last `generated` came from this call. `logits` is the last id's row. It follows the folder's
+ * repetition_penalty, no_repeat_ngram_size, min_length, min_new_tokens, suppress_tokens and
+ * begin_suppress_tokens. Any other setting that would change the token gives FUSENORM_UNSUPPORTED.
+ */
+FUSENORM_API fusenorm_status fusenorm_model_next_token(const fusenorm_model* model,
+                                                       const float* logits, const int32_t* ids,
+                                                       size_t count, size_t generated,
+                                                       int32_t* token);
+
 /* ---- Blocks without a checkpoint ---- */
 
 typedef FUSENORM_ENUM(fusenorm_placement){

@@ -46,6 +46,17 @@ class Model {
     return {ids, count};
   }
 
+  // As fusenorm_model_next_token.
+  int32_t NextToken(std::span<const float> logits, std::span<const int32_t> ids,
+                    size_t generated) const {
+    if (logits.size() != info_.output_cols)
+      throw Error(FUSENORM_INVALID_ARGUMENT, "logits must be one row");
+    int32_t token = 0;
+    Check(
+        fusenorm_model_next_token(get(), logits.data(), ids.data(), ids.size(), generated, &token));
+    return token;
+  }
+
   const fusenorm_model_info& info() const { return info_; }
   const fusenorm_model* get() const { return model_.get(); }
 

@@ -8,6 +8,7 @@ import operator
 import os
 import threading
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import numpy as np
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from . import _native
 from ._arrays import in_kind_of, to_numpy
 from ._padding import read_mask, refuse_padding
+from ._tokenizer_files import tokenizer_pad_ids
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,8 +48,9 @@ class ModelInfo:
 class Model:
     """A loaded checkpoint. Any number of threads may share one."""
 
-    def __init__(self, native: _native.Model) -> None:
+    def __init__(self, native: _native.Model, pad_ids: Collection[int] = ()) -> None:
         self._native = native
+        self._pad_ids = (*native.pad_ids(), *pad_ids)
         self.info = ModelInfo(**native.info())
 
     @classmethod
@@ -58,7 +61,8 @@ class Model:
 
         `weights="q8_0"` quantizes the matrices: faster, smaller and less accurate.
         """
-        return cls(_native.Model.load(os.fsencode(folder), weights, bool(no_fuse)))
+        native = _native.Model.load(os.fsencode(folder), weights, bool(no_fuse))
+        return cls(native, tokenizer_pad_ids(Path(os.fsdecode(folder))))
 
     @property
     def end_ids(self) -> tuple[int, ...]:
@@ -145,7 +149,7 @@ class Model:
         end: tuple[int, ...] = ()
         with contextlib.suppress(OSError):  # Only generating depends on them.
             end = self.end_ids
-        refuse_padding(batch, self._native.pad_ids(), self._native.begin_ids(), end)
+        refuse_padding(batch, self._pad_ids, self._native.begin_ids(), end)
 
     def _forward_masked(
         self, tokens: NDArray[np.int32], types: NDArray[np.int32] | None, mask: NDArray[np.bool_]
@@ -184,11 +188,12 @@ class Session:
     """One caller's working memory and KV cache. Calls from several threads take turns."""
 
     def __init__(self, model: Model, context: int = 0, profile: bool = False) -> None:
-        self._info = model.info
+        self._info, self._next_token = model.info, model._native.next_token
         self._native = _native.Session(model._native, context, bool(profile))
         self._lock = threading.RLock()  # A signal handler may run within a step.
         # The last token generated. It is part of the sequence, and is run when more follows.
         self._pending: NDArray[np.int32] | None = None
+        self._ids = np.empty(0, np.int32)  # Those that have run, and perhaps forgotten ones after.
 
     @property
     def context(self) -> int:
@@ -266,6 +271,7 @@ class Session:
     ) -> Iterator[int]:
         """Appends `ids`, then yields up to `n` greedy tokens, ending after any that is in `stop`.
 
+        They follow the folder's generation_config.json, as transformers' do without sampling.
         Nothing runs until it is iterated. Each token joins the sequence as it is yielded, so a
         later call continues from the whole history.
         """
@@ -274,7 +280,7 @@ class Session:
         if n <= 0:
             self.forward(ids, last_only=True)
         last = None
-        for _ in range(n):
+        for generated in range(n):
             with self._all_or_nothing():
                 if last is None:
                     logits = self.forward(to_numpy(ids), last_only=True)
@@ -282,9 +288,7 @@ class Session:
                     logits = self._run_pending(last)
                 else:
                     raise RuntimeError("the session's sequence changed while it was generating")
-                token = int(logits.argmax())
-                if np.isnan(logits[token]):  # argmax prefers NaN to any number.
-                    raise ValueError("the model's logits hold NaN; its weights may be damaged")
+                token = self._next_token(logits, self._ids[: self.position], generated)
                 last = self._pending = np.array([token], np.int32)
             yield token
             if token in stop:
@@ -309,6 +313,7 @@ class Session:
         last_only: bool,
     ) -> NDArray[np.float32]:
         self._native.check(tokens, lengths, types, last_only)  # Before the output is allocated.
+        self._ids = np.concatenate([self._ids[: self._native.position()], tokens])
         cols = self._info.output_cols
         output = np.empty(cols if last_only else (tokens.size, cols), np.float32)
         self._native.step(tokens, lengths, types, last_only, self._info.causal, output.reshape(-1))

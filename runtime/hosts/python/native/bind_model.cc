@@ -233,6 +233,12 @@ void BindModel(nb::module_& module) {
       .def_static("from_blocks", FromBlocks, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
                   nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("info", DescribeModel)
+      .def("next_token",
+           [](const Model& model, const Vector<const float>& logits,
+              const Vector<const int32_t>& ids, size_t generated) {
+             return model.NextToken({logits.data(), logits.size()}, {ids.data(), ids.size()},
+                                    generated);
+           })
       .def("end_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_END_TOKEN); })
       .def("begin_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_BEGIN_TOKEN); })
       .def("pad_ids", [](const Model& model) { return SpecialIds(model, FUSENORM_PAD_TOKEN); });

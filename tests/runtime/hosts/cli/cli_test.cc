@@ -302,6 +302,17 @@ TEST(GenerateCommand, FindsTheEndIdInJsonAsPythonWritesIt) {
   EXPECT_EQ(Succeeds(folder, command), WithCommas(greedy) + "\n");
 }
 
+TEST(GenerateCommand, FollowsTheFoldersSettingsOrNamesThem) {
+  const FixtureFolder folder("qwen3");
+  const std::string command = "generate . --ids 1,2,3 -n 5";
+  ASSERT_EQ(Succeeds(folder, command), "31,8,19,22,22\n");
+  folder.Write("generation_config.json", R"({"no_repeat_ngram_size": 1, "num_beams": 1})");
+  EXPECT_THAT(Succeeds(folder, command),
+              testing::AllOf(HasSubstr("31,8,19,22,"), Not(HasSubstr("22,22"))));
+  folder.Write("generation_config.json", R"({"num_beams": 2})");
+  ExpectFailure(folder, command, "num_beams is 2, which generate does not follow");
+}
+
 TEST(GenerateCommand, BadGenerationConfigIsNamed) {
   const FixtureFolder folder("gpt2");
   std::string zeros = "[";

@@ -297,3 +297,91 @@ def test_too_many_tokens_are_refused_before_their_output_is_allocated(name):
             assert tracemalloc.get_traced_memory()[1] < ids.nbytes * model.info.output_cols / 2
         finally:
             tracemalloc.stop()
+
+
+def transformers_greedy(folder, ids, n):
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float64)
+    prompt = torch.tensor([ids])
+    made = model.generate(
+        prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=n, do_sample=False
+    )
+    return made[0, len(ids) :].tolist()
+
+
+# Left alone, it goes on from 1, 2, 3 with 31, 8, 19, 22, 22, 21, 24, 8.
+@pytest.mark.parametrize("in_config", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"repetition_penalty": 1.8},
+        {"repetition_penalty": 0.3},
+        {"no_repeat_ngram_size": 1},
+        {"no_repeat_ngram_size": 2, "repetition_penalty": 0.1},
+        {"suppress_tokens": [8, 22]},
+        {"begin_suppress_tokens": [31]},
+        {"eos_token_id": [8, 22], "min_new_tokens": 3},
+        {"eos_token_id": [8, 22], "min_length": 7},
+    ],
+    ids=str,
+)
+def test_generate_follows_the_folders_settings(settings, in_config, tmp_path):
+    if in_config:
+        model = load_with(tmp_path, "qwen3", **settings)
+    else:
+        model = load_with(tmp_path, "qwen3", json.dumps(settings))
+    expected = transformers_greedy(tmp_path, [1, 2, 3], 16)
+    plain = load("qwen3")[0].session().generate([1, 2, 3], 16, stop=model.end_ids)
+    assert expected != list(plain)
+    session = model.session()
+    session.forward([1, 2, *expected[:5]])
+    session.truncate(2)
+    assert list(session.generate([3], 16, stop=model.end_ids)) == expected
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"num_beams": 4}, {"bad_words_ids": [[3]]}, {"stop_strings": "."}, {"token_healing": True}],
+    ids=str,
+)
+def test_generate_refuses_by_name_a_setting_that_it_does_not_follow(settings, tmp_path):
+    session = load_with(tmp_path, "qwen3", json.dumps(settings)).session()
+    with pytest.raises(
+        NotImplementedError, match=f"generation_config.json: {next(iter(settings))}"
+    ):
+        next(session.generate([1, 2, 3], 4))
+    assert session.position == 0
+    assert session.forward([1]).shape[0] == 1
+
+
+NAMED = {"tokenizer_config.json": {"pad_token": "<pad>"}}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {
+            "tokenizer_config.json": {
+                "pad_token": "p",
+                "added_tokens_decoder": {"7": {"content": "p"}},
+            }
+        },
+        NAMED
+        | {
+            "tokenizer.json": {
+                "model": {"vocab": []},
+                "added_tokens": [{"id": 7, "content": "<pad>"}],
+            }
+        },
+        {"special_tokens_map.json": {"pad_token": {"content": "p"}}, "vocab.json": {"p": 7}},
+        NAMED | {"added_tokens.json": {"<pad>": 7}, "tokenizer.json": [1]},
+        {"tokenizer.json": {"padding": {"pad_id": 7}}},
+    ],
+    ids=" ".join,
+)
+def test_a_pad_token_that_only_the_tokenizer_names_is_refused_too(files, tmp_path):
+    batch = [[4, 5, 6], [4, 5, 7]]
+    assert load_with(tmp_path, "llama").forward(batch).shape[:2] == (2, 3)
+    for name, content in files.items():
+        (tmp_path / name).write_text(json.dumps(content), "utf-8-sig")
+    with pytest.raises(ValueError, match="row 1 of ids ends with 7, the pad token"):
+        fusenorm.Model.load(tmp_path).forward(batch)
