@@ -23,12 +23,13 @@ target_compile_definitions(bench_plain_code INTERFACE
   FUSENORM_BENCH_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 
 bench_program(fusenorm fusenorm_internal)
+bench_program(prepared fusenorm::kernels)
 bench_program(unfused bench_plain_code fusenorm::kernels)
 target_sources(bench_unfused PRIVATE norms/programs/quantizers.cc)
 bench_program(loops bench_plain_code)
 bench_program(memcpy bench_plain_code)
 add_custom_target(norm_programs)
-add_dependencies(norm_programs bench_fusenorm bench_unfused bench_loops bench_memcpy)
+add_dependencies(norm_programs bench_fusenorm bench_prepared bench_unfused bench_loops bench_memcpy)
 
 # bench_peer(<name> <PEER> <library>...)
 function(bench_peer name peer)

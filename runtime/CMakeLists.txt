@@ -1,13 +1,13 @@
 fusenorm_layer(parallel KERNELS SOURCES parallel/host_pool.cc)
 
 fusenorm_layer(norm_ops KERNELS SOURCES
-  ops/channel_checks.cc ops/channel_norm.cc ops/norm.cc ops/norm_checks.cc ops/operands.cc
+  ops/channel_checks.cc ops/channel_norm.cc ops/norm.cc ops/norm_checks.cc ops/prepared_norm.cc ops/operands.cc
   ops/row_parts.cc)
 # Pairing two counters in a vector stalls on the stores before it, which a one-row call notices.
-set_source_files_properties(ops/norm_checks.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
+set_source_files_properties(ops/norm_checks.cc ops/prepared_norm.cc PROPERTIES COMPILE_OPTIONS -fno-tree-slp-vectorize)
 
 fusenorm_layer(norm_api KERNELS SOURCES
-  api/init_api.cc api/library_api.cc api/norm_api.cc api/pool_api.cc)
+  api/init_api.cc api/library_api.cc api/norm_api.cc api/prepared_api.cc api/pool_api.cc)
 set_source_files_properties(api/library_api.cc PROPERTIES
   COMPILE_DEFINITIONS FUSENORM_VERSION="${PROJECT_VERSION}")
 

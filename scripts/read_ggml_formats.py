@@ -74,12 +74,13 @@ def usual_blocks(kind: Format) -> Bytes:
     """Random bytes, where those give values of about 1/16."""
     blocks = np.random.default_rng(0).integers(0, 256, (20_000, kind.size), np.uint8)
     spread = np.sqrt(np.square(kind.dequantize(blocks)).mean(1))
-    return blocks[(spread > 1 / 32) & (spread < 1 / 8)][: 1024 // kind.values]
+    usual: Bytes = blocks[(spread > 1 / 32) & (spread < 1 / 8)]
+    return usual[: 1024 // kind.values]
 
 
 def extreme_block(kind: Format, sign: int) -> Bytes:
     """Each byte but a scale's goes in turn to where the sum of the values is furthest from 0."""
-    block = usual_blocks(kind)[0]
+    block: Bytes = usual_blocks(kind)[0]
     for _ in range(2):
         for at in range(kind.size):
             trials = np.tile(block, (256, 1))

@@ -38,7 +38,7 @@ set_source_files_properties(support/quant_blocks.cc PROPERTIES COMPILE_DEFINITIO
 fusenorm_test(norm KERNELS EACH_TARGET SOURCES
   simd/norm/hard_rows_test.cc simd/norm/property_test.cc simd/vec/conversion_test.cc
   simd/norm/fusion_test.cc simd/norm/schedule_test.cc simd/channel/channel_norm_test.cc
-  runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc)
+  runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc runtime/ops/prepared_test.cc)
 target_link_libraries(norm_test PRIVATE fusenorm_references)
 fusenorm_test(steps KERNELS EACH_TARGET SOURCES
   simd/product/product_test.cc simd/product/product_bits_test.cc simd/product/packing_test.cc

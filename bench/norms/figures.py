@@ -5,19 +5,21 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from bench.driver.options import PEERS
 
-from .results import OURS, STREAMING_MEMCPY, Case, Results
+from .results import OURS, PREPARED, STREAMING_MEMCPY, Case, Results
 
 Ratios = dict[Case, float]  # Above 1, fusenorm is the faster.
 Comparison = tuple[str, str, Ratios]  # Over what, and at which cases.
 _QUANTIZED = {"q8_0": "Q8_0", "q8_k": "Q8_K", "int8": "int8", "int8_fixed": "int8"}
 
 
-def speedups(results: Results, cases: Iterable[Case], rivals: Sequence[str]) -> Ratios:
+def speedups(
+    results: Results, cases: Iterable[Case], rivals: Sequence[str], us: str = OURS
+) -> Ratios:
     """fusenorm over the fastest rival that is right, for each case that has one."""
     ratios = {}
     for case in cases:
         times = [timing.median for name in rivals if (timing := results.timing(case, name))]
-        if times and (ours := results.timing(case, OURS)):
+        if times and (ours := results.timing(case, us)):
             ratios[case] = min(times) / ours.median
     return ratios
 
@@ -52,9 +54,12 @@ def comparisons(results: Results) -> Iterator[Comparison]:
         "channel norms": results.cases("channels"),
     }
     yield from over("the fastest library", PEERS, libraries | special)
+    lone = [case for case in rows if case not in several]
+    yield "plain loops", "one row, prepared", speedups(results, lone, ["loops"], PREPARED)
     loops = {
-        "from 2,048 elements": [case for case in rows if _elements(case) >= 2048],
-        "fewer elements": [case for case in rows if _elements(case) < 2048],
+        "one row of up to 1,536": [case for case in lone if _elements(case) <= 1536],
+        "one longer row": [case for case in lone if _elements(case) > 1536],
+        "several rows": several,
     }
     yield from over("plain loops", ["loops"], loops | special)
 
@@ -68,8 +73,12 @@ def comparisons(results: Results) -> Iterator[Comparison]:
     cache = results.cache_bytes
     large = [case for case in rows if (t := results.timing(case, OURS)) and 0 < cache < t.bytes]
     past = {"row norms past the cache": large, "8192x4096 and 81920x4096": scale}
-    rest = [case for case in results.timings if case not in large + scale]
-    yield from over("memcpy", ["memcpy"], past | {"all other cases": rest})
+    cached = {
+        f"{t}, several rows in cache": [c for c in several if c.type == t and c not in large]
+        for t in ("f32", "bf16", "f16")
+    }
+    rest = [case for case in results.timings if case not in several + scale]
+    yield from over("memcpy", ["memcpy"], cached | past | {"all other cases": rest})
     yield from over(STREAMING_MEMCPY, [STREAMING_MEMCPY], past)
 
     pairs = {

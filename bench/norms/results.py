@@ -7,6 +7,7 @@ from typing import NamedTuple
 from bench.driver.options import PEERS
 
 OURS = "fusenorm"
+PREPARED = "prepared"
 STREAMING_MEMCPY = "memcpy streaming"
 _TITLES = {
     "onednn": "oneDNN",

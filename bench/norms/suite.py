@@ -13,7 +13,7 @@ from bench.driver.turns import WorkerError
 
 from . import chart, record, tables
 from .measure import Program, measure
-from .results import OURS, STREAMING_MEMCPY, Case, Results
+from .results import OURS, PREPARED, STREAMING_MEMCPY, Case, Results
 
 
 def further_targets(wanted: list[str], ours: Program) -> list[str]:
@@ -42,7 +42,7 @@ def start_programs(options: Namespace, stack: ExitStack) -> list[Program]:
             start(peer)
         except (FileNotFoundError, WorkerError) as error:
             print(f"bench: going on without {peer}: {error}", file=sys.stderr)
-    for name in ("unfused", "loops", "memcpy"):
+    for name in (PREPARED, "unfused", "loops", "memcpy"):
         start(name)
     if platform.machine() == "x86_64" and programs[-1].version.startswith("glibc"):
         # glibc may misjudge a virtual machine's cache, and never use its streaming stores.

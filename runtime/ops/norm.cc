@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <optional>
 
+#include "runtime/ops/lone_row.h"
 #include "runtime/ops/norm_checks.h"
 #include "runtime/ops/operands.h"
 #include "runtime/ops/row_parts.h"
@@ -27,7 +27,7 @@ size_t EstimatedNanos(const NormCall& call) {
 class NanRows {
  public:
   explicit NanRows(NormCall& call) {
-    if (call.y_fixed_scale != 0) call.nan_row = &first_;
+    if (call.y.type == FUSENORM_I8 && call.y_scales == nullptr) call.nan_row = &first_;
   }
 
   void FailIfAny() const {
@@ -44,44 +44,66 @@ class NanRows {
   std::atomic<size_t> first_{simd::kNoRow};
 };
 
-// Returns false for an empty call. The checks need the default mode too: a NaN must not trap, nor a
-// subnormal read as 0. A host's parallel-for gets the caller's own mode.
+// The checks need the default mode too: a NaN must not trap, nor a subnormal read as 0. Returns
+// false for an empty call.
 bool ResolveAndRun(NormCall& call, Pool* pool) {
-  const auto kernel = simd::ActiveNormKernels().rows;
-  std::optional<DefaultFloatMode> mode(std::in_place);
-  if (!ResolveNormCall(call)) return false;
-  NanRows nan_rows(call);
-  const size_t nanos = EstimatedNanos(call);
-  if (ThreadsFor(pool, nanos) == 1) {
-    kernel(call, 0, call.rows);
-  } else {
-    mode.reset();
-    if (!RunInRowParts(call, pool, nanos)) {
-      ForEachRange(pool, call.rows, nanos,
-                   [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
-    }
+  {
+    const DefaultFloatMode mode;
+    if (!ResolveNormCall(call)) return false;
   }
-  nan_rows.FailIfAny();
+  RunResolvedNorm(call, pool);
   return true;
+}
+
+[[gnu::noinline]] void RunInFull(const fusenorm_args& args, LoneCall::Outcome so_far, Pool* pool) {
+  NormCall call{args};
+  if (so_far == LoneCall::kSummed) StartFromSum(call);
+  ResolveAndRun(call, pool);
 }
 
 }  // namespace
 
+void StartFromSum(fusenorm_args& args) {
+  const fusenorm_output& sum = args.sum.data != nullptr ? args.sum : args.y;
+  args.x = {sum.data, sum.type, sum.stride};
+  args.residual = {};
+  args.sum = {};
+}
+
+void RunResolvedNorm(NormCall& call, Pool* pool) {
+  const auto kernel = simd::ActiveNormKernels().rows;
+  NanRows nan_rows(call);
+  const size_t nanos = EstimatedNanos(call);
+  // A host's parallel-for gets the caller's own mode.
+  if (ThreadsFor(pool, nanos) == 1) {
+    const DefaultFloatMode mode;
+    kernel(call, 0, call.rows);
+  } else if (!RunInRowParts(call, pool, nanos)) {
+    ForEachRange(pool, call.rows, nanos,
+                 [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
+  }
+  nan_rows.FailIfAny();
+}
+
+void RunResolvedNormShard(NormCall& call, size_t index, size_t count) {
+  const DefaultFloatMode mode;
+  const Range rows = ShardOf(call.rows, index, count);
+  NanRows nan_rows(call);
+  if (rows.begin != rows.end) simd::ActiveNormKernels().rows(call, rows.begin, rows.end);
+  nan_rows.FailIfAny();
+}
+
 void RunNorm(const fusenorm_args& args, Pool* pool) {
-  NormCall call{args};
-  ResolveAndRun(call, pool);
+  const LoneCall::Outcome outcome = PlanLoneRow(args).Try(RowPointers::Of(args));
+  if (outcome != LoneCall::kDone) RunInFull(args, outcome, pool);
 }
 
 void RunNormShard(const fusenorm_args& args, size_t index, size_t count) {
   CheckShard(index, count);
+  if (args.rows == 1 && ShardOf(1, index, count).size() == 1) return RunNorm(args, nullptr);
   NormCall call{args};
   const DefaultFloatMode mode;
-  if (!ResolveNormCall(call)) return;
-  const auto kernel = simd::ActiveNormKernels().rows;
-  const Range rows = ShardOf(call.rows, index, count);
-  NanRows nan_rows(call);
-  if (rows.begin != rows.end) kernel(call, rows.begin, rows.end);
-  nan_rows.FailIfAny();
+  if (ResolveNormCall(call)) RunResolvedNormShard(call, index, count);
 }
 
 void ComputeNormMoments(const fusenorm_args& args, fusenorm_moments* moments, Pool* pool) {

@@ -13,13 +13,15 @@ namespace fusenorm {
 class DefaultFloatMode {
  public:
   DefaultFloatMode() {
-    if (Differs()) Write(kDefault);
+    if (Differs(saved_)) Write(kDefault);
   }
   ~DefaultFloatMode() {
-    if (Differs()) Write(saved_);
+    if (Differs(saved_)) Write(saved_);
   }
   DefaultFloatMode(const DefaultFloatMode&) = delete;
   DefaultFloatMode& operator=(const DefaultFloatMode&) = delete;
+
+  static bool IsOn() { return !Differs(Read()); }
 
  private:
 #if defined(__x86_64__)
@@ -32,7 +34,7 @@ class DefaultFloatMode {
     return mode;
   }
   static void Write(Mode mode) { asm volatile("ldmxcsr %0" : : "m"(mode) : "memory"); }
-  bool Differs() const { return (saved_ & ~kStickyFlags) != kDefault; }
+  static bool Differs(Mode mode) { return (mode & ~kStickyFlags) != kDefault; }
 #elif defined(__aarch64__)
   using Mode = uint64_t;
   static constexpr Mode kDefault = 0;
@@ -42,13 +44,13 @@ class DefaultFloatMode {
     return mode;
   }
   static void Write(Mode mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
-  bool Differs() const { return saved_ != kDefault; }
+  static bool Differs(Mode mode) { return mode != kDefault; }
 #else
   using Mode = int;
   static constexpr Mode kDefault = FE_TONEAREST;
   static Mode Read() { return std::fegetround(); }
   static void Write(Mode mode) { std::fesetround(mode); }
-  bool Differs() const { return saved_ != kDefault; }
+  static bool Differs(Mode mode) { return mode != kDefault; }
 #endif
 
   const Mode saved_ = Read();

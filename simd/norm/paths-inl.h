@@ -19,6 +19,8 @@ bool DirectRows(float type, const NormCall& call, size_t begin, size_t end);
 bool DirectRows(Bf16 type, const NormCall& call, size_t begin, size_t end);
 bool DirectRows(F16 type, const NormCall& call, size_t begin, size_t end);
 
+extern const LoneKernels kLoneF32, kLoneF16, kLoneBf16;
+
 template <class T>
 const T* RowOf(const fusenorm_input& operand, size_t row) {
   return reinterpret_cast<const T*>(static_cast<const char*>(operand.data) + row * operand.stride);

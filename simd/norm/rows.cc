@@ -46,6 +46,7 @@ void Rows(const NormCall& call, size_t begin, size_t end) {
 
 }  // namespace
 
-const NormKernels kNormKernels = {.rows = Rows};
+const NormKernels kNormKernels = {.rows = Rows, .lone = {&kLoneF32, &kLoneF16, &kLoneBf16}};
+static_assert(FUSENORM_F32 == 0 && FUSENORM_F16 == 1 && FUSENORM_BF16 == 2);
 
 }  // namespace fusenorm::simd::FUSENORM_TARGET_NAMESPACE

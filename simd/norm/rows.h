@@ -54,8 +54,28 @@ struct NormCall : fusenorm_args {
   std::atomic<size_t>* nan_row = nullptr;
 };
 
+// Decoding's call: one row, of a chunk up to a stat block, with every operand of one type.
+struct LoneRow {
+  const void* weight;  // Or null.
+  const void* bias;    // For LayerNorm alone.
+  size_t width;
+  double inverse_width;
+  double per_value;  // As NormCall's.
+  float eps;
+};
+
+// Returns false if the row needs more than the usual steps. It has then stored the sum, and no y.
+// After an add, `sum` is y if the caller does not want it.
+using LoneKernel = bool (*)(const LoneRow& row, const void* x, const void* residual, void* sum,
+                            void* y);
+
+struct LoneKernels {
+  LoneKernel by_centring_and_add[2][2];  // Null on a target that has none.
+};
+
 struct NormKernels {
   void (*rows)(const NormCall& call, size_t begin, size_t end);
+  const LoneKernels* lone[3];  // By float type.
 };
 
 FUSENORM_DECLARE_KERNELS(NormKernels)

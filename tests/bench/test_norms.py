@@ -40,7 +40,7 @@ ROWS = run_of(
     {
         "rows/layer_norm/f32/128x768/t1": {"fusenorm": 1, "onednn": 2, "aten": 3, "loops": 1},
         "rows/rms_norm/f32/128x768/t1": {"fusenorm": 1, "onednn": 9, "ggml": 8, "loops": 4},
-        "rows/rms_norm/f32/1x768/t1": {"fusenorm": 2, "onednn": 4, "loops": 4},
+        "rows/rms_norm/f32/1x768/t1": {"fusenorm": 2, "prepared": 1, "onednn": 4, "loops": 4},
         "rows/rms_norm/bf16/16x3072/t1": {"fusenorm": 2, "aten": 1, "loops": 64},
         "rows/rms_norm/f16/16x3072/t1": {"fusenorm": 1, "onnxruntime": 18},
         "odd/rms_norm/f32/128x781/t1": {"fusenorm": 100, "onednn": 1, "loops": 1},
@@ -56,8 +56,9 @@ ROWS = run_of(
         "the fastest library | f16, several rows | 18.00x | 18.00x | 0 of 1 |",
         "the fastest library | one row | 2.00x | 2.00x | 0 of 1 |",
         "the fastest library | odd width, asleep, large mean | **0.01x** | **0.01x** | 1 of 1 |",
-        "plain loops | from 2,048 elements | 5.03x | 1.00x | 0 of 3 |",
-        "plain loops | fewer elements | 2.00x | 2.00x | 0 of 1 |",
+        "plain loops | several rows | 5.03x | 1.00x | 0 of 3 |",
+        "plain loops | one row of up to 1,536 | 2.00x | 2.00x | 0 of 1 |",
+        "plain loops | one row, prepared | 4.00x | 4.00x | 0 of 1 |",
     ],
 )
 def test_each_comparison_takes_its_own_cases_and_the_fastest_rival(row):
@@ -101,7 +102,7 @@ def test_memcpy_past_the_cache_is_counted_apart():
         }
     )
     assert gains(results, "memcpy", "row norms past the cache") == [1.25]
-    assert gains(results, "memcpy", "all other cases") == [1 / 9]
+    assert gains(results, "memcpy", "f32, several rows in cache") == [1 / 9]
 
 
 def test_channel_norms_and_quantizers_have_their_own_rivals():
@@ -202,7 +203,7 @@ def test_recording_a_cpu_replaces_its_own_file_and_keeps_the_rest(tmp_path):
     with pytest.raises(ValueError, match="whole run"):
         record.update_docs(replace(ROWS, filter="rows"), data, tmp_path)
 
-    kept = {path.name: path.read_bytes() for path in data.iterdir()}
+    kept = {path.name: path.read_bytes() for path in data.glob("*.json")}
     assert b'"rounds": 5' in kept.pop("test-cpu-sse4.json")
     assert kept == {path.name: path.read_bytes() for path in DATA.iterdir()}
     text = page.read_text()

@@ -137,12 +137,16 @@ std::string Case::Name() const {
 std::vector<Case> AllCases() {
   std::vector<Case> cases;
   AddRowNorms(cases, "rows",
-              {{1, 576},
+              {{1, 64},
+               {1, 100},
+               {1, 256},
+               {1, 576},
                {1, 768},
                {1, 1536},
                {1, 2560},
                {1, 4096},
                {1, 5120},
+               {1, 8192},
                {512, 128},
                {16, 3072},
                {128, 768},

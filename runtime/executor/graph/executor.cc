@@ -105,7 +105,8 @@ void Executor::Run(const Pass& pass, Pool* pool) {
 
     const Clock::time_point start = profile_.empty() ? Clock::time_point() : Clock::now();
     node.op->Run({inputs, outputs, tokens, pass.lengths, pass.position, context_, nodes_[i].scratch,
-                  nodes_[i].cache, pool, pass.unpadded});
+                  nodes_[i].cache, pool, pass.unpadded,
+                  tokens == 1 ? &nodes_[i].lone_row : nullptr});
     if (profile_.empty()) continue;
     fusenorm_op_time& time = profile_[nodes_[i].profile_entry];
     time.seconds += std::chrono::duration<double>(Clock::now() - start).count();

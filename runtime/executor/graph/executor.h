@@ -44,6 +44,7 @@ class Executor {
     std::byte* scratch = nullptr;
     std::byte* cache = nullptr;
     size_t profile_entry = 0;
+    std::optional<PreparedNorm> lone_row;
   };
 
   void PlanArena(size_t max_tokens);

@@ -93,7 +93,9 @@ class NormOp final : public Op {
     if (call.outputs.size() > 1 && call.outputs.back().type == FUSENORM_Q8_0) {
       return RunNormAndQuantize(args, call.outputs.back(), call.pool);
     }
-    RunNorm(args, call.pool);
+    if (call.lone_row == nullptr) return RunNorm(args, call.pool);
+    if (!*call.lone_row) call.lone_row->emplace(args);
+    (*call.lone_row)->Run(RowPointers::Of(args), call.pool);
   }
 
  private:

@@ -5,10 +5,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "runtime/ops/prepared_norm.h"
 #include "runtime/ops/tensor.h"
 #include "runtime/parallel/pool.h"
 #include "simd/base/failure.h"
@@ -40,6 +42,8 @@ struct OpCall {
   std::byte* cache;
   Pool* pool;
   const size_t* unpadded = nullptr;  // As in fusenorm_step.
+  // Null, or kept for this node from one pass of a single token to the next.
+  std::optional<PreparedNorm>* lone_row = nullptr;
 };
 
 // Immutable, so that sessions can share it.

@@ -239,6 +239,29 @@ FUSENORM_API fusenorm_status fusenorm_run(const fusenorm_args* args, fusenorm_po
 FUSENORM_API fusenorm_status fusenorm_run_shard(const fusenorm_args* args, size_t index,
                                                 size_t count);
 
+/* A call that has been checked and planned, in the caller's memory. It may be copied, and shared by
+ * threads, within one process. It owns nothing. */
+typedef struct fusenorm_prepared {
+  uint64_t opaque[96];
+} fusenorm_prepared;
+
+/* Checks `args` as fusenorm_run would, and writes nothing but `prepared`. That keeps the call's
+ * pointers, and none of the values that they point to. */
+FUSENORM_API fusenorm_status fusenorm_prepare(const fusenorm_args* args,
+                                              fusenorm_prepared* prepared);
+
+/* Runs that call with these in place of its four `data`, with the same bits. `residual` and `sum`
+ * are null just if they were then. */
+FUSENORM_API fusenorm_status fusenorm_run_prepared(const fusenorm_prepared* prepared, const void* x,
+                                                   const void* residual, void* sum, void* y,
+                                                   fusenorm_pool* pool);
+
+/* The same, as fusenorm_run_shard. */
+FUSENORM_API fusenorm_status fusenorm_run_prepared_shard(const fusenorm_prepared* prepared,
+                                                         const void* x, const void* residual,
+                                                         void* sum, void* y, size_t index,
+                                                         size_t count);
+
 /* For rows that are split across machines: writes the Welford state of the values that `args` would
  * normalize to moments[rows, groups], and nothing else; `y` may be absent. Merge the slices'
  * states, then run each slice with fusenorm_args.moments. With 0 cols the states are empty. */

@@ -83,6 +83,15 @@ inline void Run(const fusenorm_channel_args& args, fusenorm_pool* pool = nullptr
 inline void RunShard(const fusenorm_args& args, size_t index, size_t count) {
   Check(fusenorm_run_shard(&args, index, count));
 }
+inline fusenorm_prepared Prepare(const fusenorm_args& args) {
+  fusenorm_prepared prepared;
+  Check(fusenorm_prepare(&args, &prepared));
+  return prepared;
+}
+inline void Run(const fusenorm_prepared& prepared, const void* x, const void* residual, void* sum,
+                void* y, fusenorm_pool* pool = nullptr) {
+  Check(fusenorm_run_prepared(&prepared, x, residual, sum, y, pool));
+}
 inline void WeightNorm(size_t rows, size_t cols, fusenorm_input v, fusenorm_input g,
                        fusenorm_output w, fusenorm_pool* pool = nullptr) {
   Check(fusenorm_weight_norm(rows, cols, v, g, w, pool));

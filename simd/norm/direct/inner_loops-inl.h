@@ -42,6 +42,14 @@ struct Parameters {
   const W* bias;  // Only for LayerNorm, or if W is Biased.
 };
 
+// Stands in for an absent weight.
+template <class T>
+alignas(64) inline constexpr auto kOnes = [] {
+  std::array<T, kLongestStatBlock> ones{};
+  ones.fill(kKeepLast<T>.back());
+  return ones;
+}();
+
 // Float32 in the order of Codec<Bf16>'s lanes: whole chunks first and then, for a ragged row, its
 // last kChunk elements.
 struct EvenOddFloat {

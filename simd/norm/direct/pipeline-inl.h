@@ -46,28 +46,6 @@ HWY_NOINLINE void WriteExtremeRow(NormCall call, size_t index, const T* s, T* y)
   GeneralRows(call, 0, 1);
 }
 
-// Decoding's call, a row of one stat block with weights of its own type, is mostly latencies. So it
-// has its inner loops in line, with nothing between them in memory. Returns false, having written
-// nothing, if the row needs more than the usual steps.
-template <class T, bool kCentred>
-HWY_NOINLINE bool RunLoneRow(const NormCall& call, size_t row, Parameters<T> parameters) {
-  const T* x = RowOf<T>(call.x, row);
-  const size_t width = call.width;
-  const double inverse_width = 1 / static_cast<double>(static_cast<int64_t>(width));
-  if (kCentred && PivotOf<T>(PlainSource<T>{x}) != 0) return false;
-  const Sums sums = SumStatBlock<T, kCentred, false, kRunsInFirstLevel>(
-      PlainSource<T>{x}, x + width - kChunk, width, 0, NothingAlongside(), NothingAlongside());
-  if (!Trustworthy(sums, inverse_width, call.eps)) return false;
-  const Moments moments = FinishStatBlock<kCentred>(x, width, inverse_width, 0, sums, call.eps);
-  const double factor = InverseStd(moments.m2 * call.PerValue(inverse_width), call.eps);
-  const Unwritten<T> unwritten = {
-      x, RowOf<T>(call.y, row),
-      kCentred ? RowScaleOf(moments, factor) : Scale{0, static_cast<float>(factor), 0}};
-  if (unwritten.scale.mean != 0) return false;
-  WriteStatBlocks<kCentred, false, false, 1>(&unwritten, parameters, InputAhead<T>(), width);
-  return true;
-}
-
 template <class T, class W, bool kCentred, bool kAdd, bool kStream>
 class Pipeline {
  public:

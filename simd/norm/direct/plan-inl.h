@@ -183,14 +183,6 @@ HWY_INLINE Spaced<const W> As(Spaced<const From> parameters) {
   return {reinterpret_cast<const W*>(parameters.data), parameters.step};
 }
 
-// Stands in for an absent weight.
-template <class T>
-alignas(64) inline constexpr auto kOnes = [] {
-  std::array<T, kLongestStatBlock> ones{};
-  ones.fill(kKeepLast<T>.back());
-  return ones;
-}();
-
 template <class T>
 HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   const size_t width = call.width;
@@ -220,13 +212,6 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   if (usable_as_given) {
     const Spaced<const T> bias =
         centred ? Spaced<const T>{static_cast<const T*>(call.bias.data), step} : given;
-    const bool lone = call.rows == 1 && call.groups == 1 && width <= kLongestStatBlock &&
-                      call.residual.data == nullptr && call.mean == nullptr &&
-                      call.inv_std == nullptr &&
-                      !(sizeof(T) == 4 && FetchWeightsOfOneRow(*call.caches, width * sizeof(T)));
-    if (lone && (centred ? RunLoneRow<T, true> : RunLoneRow<T, false>)(call, begin,
-                                                                       {given.data, bias.data}))
-      return true;
     PlanRows<T, T>(call, begin, end, given, bias, scratch);
     return true;
   }

@@ -40,7 +40,12 @@ class Norm final : public Chain {
       args.residual = From(args.residual, first);
       args.sum = From(args.sum, first);
       args.y = Target(args.cols, first);
-      fusenorm::Run(args);
+      if (args_.rows == 1) {
+        if (!lone_row_) lone_row_ = Prepare(args);
+        fusenorm::Run(*lone_row_, args.x.data, args.residual.data, args.sum.data, args.y.data);
+      } else {
+        fusenorm::Run(args);
+      }
       if (!both) continue;
       Check(fusenorm_convert(args.rows, args.cols, Input(args.y.data, FUSENORM_F32),
                              staged_result.From(first, args.cols), nullptr));
@@ -49,6 +54,7 @@ class Norm final : public Chain {
 
  private:
   fusenorm_args args_;
+  mutable std::optional<fusenorm_prepared> lone_row_;  // It is one shard, and so on one thread.
 };
 
 bool IsPlainAdd(const ggml_tensor* node) {
