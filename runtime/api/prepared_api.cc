@@ -13,9 +13,9 @@ using fusenorm::LoneCall;
 using fusenorm::PreparedNorm;
 using fusenorm::RequireNonNull;
 
-static_assert(sizeof(PreparedNorm) <= sizeof(fusenorm_prepared) &&
-              alignof(PreparedNorm) <= alignof(fusenorm_prepared) &&
-              std::is_trivially_copyable_v<PreparedNorm>);
+static_assert(sizeof(PreparedNorm) <= sizeof(fusenorm_prepared));
+static_assert(alignof(fusenorm_prepared) % alignof(PreparedNorm) == 0);
+static_assert(std::is_trivially_copyable_v<PreparedNorm>);
 
 const PreparedNorm& Within(const fusenorm_prepared* prepared) {
   return *std::launder(reinterpret_cast<const PreparedNorm*>(prepared));

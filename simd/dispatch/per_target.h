@@ -65,4 +65,15 @@ HWY_INLINE Floats Fma(Floats a, Floats b, Floats c) {
 
 FUSENORM_END_TARGET
 
+// With a sanitizer's checks in every copy, kernels that are unrolled and in line take many minutes
+// to compile. Speed is not the aim there.
+#if HWY_IS_ASAN || HWY_IS_TSAN
+#undef HWY_INLINE
+#undef FUSENORM_LAMBDA
+#undef FUSENORM_UNROLL
+#define HWY_INLINE inline
+#define FUSENORM_LAMBDA HWY_ATTR
+#define FUSENORM_UNROLL FUSENORM_ROLLED
+#endif
+
 #endif  // FUSENORM_SIMD_DISPATCH_PER_TARGET_H_
