@@ -205,7 +205,7 @@ def test_recording_a_cpu_replaces_its_own_file_and_keeps_the_rest(tmp_path):
 
     kept = {path.name: path.read_bytes() for path in data.glob("*.json")}
     assert b'"rounds": 5' in kept.pop("test-cpu-sse4.json")
-    assert kept == {path.name: path.read_bytes() for path in DATA.iterdir()}
+    assert kept == {path.name: path.read_bytes() for path in DATA.glob("*.json")}
     text = page.read_text()
     assert text.startswith("# Title\n\n## Figures\n\n### ") and "Old." not in text
     assert text.endswith("(bandwidth.png)\n\n## Method\n\nKept.\n")
