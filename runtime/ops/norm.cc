@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <optional>
 
 #include "runtime/ops/lone_row.h"
 #include "runtime/ops/norm_checks.h"
@@ -44,14 +45,29 @@ class NanRows {
   std::atomic<size_t> first_{simd::kNoRow};
 };
 
+// `mode` is held on entry. A host's parallel-for gets the caller's own.
+void RunInMode(NormCall& call, Pool* pool, std::optional<DefaultFloatMode>& mode) {
+  const auto kernel = simd::ActiveNormKernels().rows;
+  NanRows nan_rows(call);
+  const size_t nanos = EstimatedNanos(call);
+  if (ThreadsFor(pool, nanos) == 1) {
+    kernel(call, 0, call.rows);
+  } else {
+    mode.reset();
+    if (!RunInRowParts(call, pool, nanos)) {
+      ForEachRange(pool, call.rows, nanos,
+                   [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
+    }
+  }
+  nan_rows.FailIfAny();
+}
+
 // The checks need the default mode too: a NaN must not trap, nor a subnormal read as 0. Returns
 // false for an empty call.
 bool ResolveAndRun(NormCall& call, Pool* pool) {
-  {
-    const DefaultFloatMode mode;
-    if (!ResolveNormCall(call)) return false;
-  }
-  RunResolvedNorm(call, pool);
+  std::optional<DefaultFloatMode> mode(std::in_place);
+  if (!ResolveNormCall(call)) return false;
+  RunInMode(call, pool, mode);
   return true;
 }
 
@@ -71,18 +87,8 @@ void StartFromSum(fusenorm_args& args) {
 }
 
 void RunResolvedNorm(NormCall& call, Pool* pool) {
-  const auto kernel = simd::ActiveNormKernels().rows;
-  NanRows nan_rows(call);
-  const size_t nanos = EstimatedNanos(call);
-  // A host's parallel-for gets the caller's own mode.
-  if (ThreadsFor(pool, nanos) == 1) {
-    const DefaultFloatMode mode;
-    kernel(call, 0, call.rows);
-  } else if (!RunInRowParts(call, pool, nanos)) {
-    ForEachRange(pool, call.rows, nanos,
-                 [kernel, &call](Range rows) { kernel(call, rows.begin, rows.end); });
-  }
-  nan_rows.FailIfAny();
+  std::optional<DefaultFloatMode> mode(std::in_place);
+  RunInMode(call, pool, mode);
 }
 
 void RunResolvedNormShard(NormCall& call, size_t index, size_t count) {
