@@ -3,11 +3,13 @@
 fusenorm_require(benchmark)
 find_package(OpenMP COMPONENTS CXX)
 
-add_library(bench_harness STATIC norms/harness/answer_check.cc norms/harness/bench_case.cc
-  norms/harness/bench_program.cc norms/harness/contender.cc norms/harness/workload.cc)
-target_link_libraries(bench_harness
+add_library(bench_driver STATIC driver/contender.cc driver/program.cc)
+target_link_libraries(bench_driver
   PUBLIC fusenorm_base
   PRIVATE benchmark::benchmark nlohmann_json::nlohmann_json)
+add_library(bench_harness STATIC norms/harness/answer_check.cc norms/harness/bench_case.cc
+  norms/harness/bench_program.cc norms/harness/workload.cc)
+target_link_libraries(bench_harness PUBLIC bench_driver)
 
 # bench_program(<name> <library>...) builds norms/programs/<name>_bench.cc as bench_<name>.
 function(bench_program name)
@@ -50,3 +52,4 @@ bench_peer(ggml GGML libggml-cpu libggml-base)
 
 add_subdirectory(models)
 add_subdirectory(hosts)
+add_subdirectory(steps)

@@ -79,7 +79,7 @@ def parse_options(arguments: Sequence[str]) -> Namespace:
         add("hosts", nargs="*", type=_names(HOSTS), help=f"default: {' '.join(HOSTS)}")
         cases = "only matching cases of llama and product"
         add("--filter", type=_pattern, default="", metavar="REGEX", help=cases)
-        add("--docs", action="store_true", help="record those two in bench/results/ and the docs")
+        add("--docs", action="store_true", help="record the samples in bench/results/ and the docs")
     else:
         add("--no-build", action="store_true", help="time the programs as they were last built")
         add("--filter", type=_pattern, default="", metavar="REGEX", help="only matching cases")

@@ -10,13 +10,6 @@ if(FUSENORM_GGML_INCLUDE AND FUSENORM_GGML_LIB)
   target_include_directories(time_ggml SYSTEM PRIVATE ${FUSENORM_GGML_INCLUDE})
 endif()
 
-if(TARGET ggml-fusenorm AND FUSENORM_LLAMA_BIN AND OpenMP_FOUND)
-  host_program(time_product OpenMP::OpenMP_CXX ggml-cpu ggml-base)
-  target_link_directories(time_product PRIVATE ${FUSENORM_LLAMA_BIN})
-  target_include_directories(time_product SYSTEM PRIVATE
-    $<TARGET_PROPERTY:ggml-fusenorm,INTERFACE_INCLUDE_DIRECTORIES>)
-endif()
-
 find_package(MPI QUIET COMPONENTS C)
 if(MPI_FOUND)
   host_program(time_mpi MPI::MPI_C)

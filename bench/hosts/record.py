@@ -14,7 +14,7 @@ from statistics import geometric_mean, median
 from bench.driver.machine import describe_machine
 from bench.driver.markdown import Row, paragraphs, ratio, tables
 
-PAGES = {"llama": "docs/llama-cpp.md", "product": "docs/steps.md"}
+PAGES = {"llama": "docs/llama-cpp.md", "product": "docs/steps.md", "backward": "docs/pytorch.md"}
 LIMIT = "the limit"
 Samples = dict[str, list[float]]  # By variant: the peer's, ours, and perhaps others.
 _FIGURES = re.compile(r"(<!-- figures: (.*?) -->\n).*?(?=<!-- end -->)", re.DOTALL)

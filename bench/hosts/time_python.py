@@ -111,7 +111,7 @@ def time_backward(rows: int, cols: int) -> None:
             lambda f, x, *rest: f(x, (cols,), *rest), getattr(functional, name)
         )
         compare(
-            f"{name} {rows}x{cols}",
+            f"{rows}x{cols}, {name}",
             both(theirs, *inputs),
             both(getattr(fusenorm, name), *inputs),
             3,
@@ -193,8 +193,8 @@ if __name__ == "__main__":
         case "minilm":
             time_torch("sentence-transformers/all-MiniLM-L6-v2", [(1, 16), (8, 128)])
         case "backward":
-            time_backward(512, 768)
-            time_backward(256, 4096)
+            for shape in ((32, 768), (512, 768), (256, 4096), (2048, 1024)):
+                time_backward(*shape)
         case "accelerate":
             time_accelerate()
         case "onnxruntime":

@@ -8,9 +8,10 @@ import re
 from pathlib import Path
 
 from bench.driver.markdown import paragraphs
+from bench.driver.programs import Timing
 
 from . import chart, tables
-from .results import Case, Results, Timing
+from .results import Case, Results
 
 # The part of docs/benchmarks.md that is generated: from this heading to the next of its level.
 FIGURES = re.compile(r"(?<=\n## Figures\n\n).*?(?=\n\n## )", re.DOTALL)

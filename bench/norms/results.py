@@ -1,10 +1,10 @@
-"""A run's timings, and the statistic that stands for each."""
+"""A run's timings."""
 
-import statistics
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from bench.driver.options import PEERS
+from bench.driver.programs import Timing
 
 OURS = "fusenorm"
 PREPARED = "prepared"
@@ -42,27 +42,6 @@ class Case(NamedTuple):
     @property
     def option(self) -> str:
         return self.op.partition(".")[2]
-
-
-@dataclass
-class Timing:
-    """One program at one case. Either `unsupported` says why not, or there are samples."""
-
-    way: str = ""
-    right: bool = False
-    error: float | None = None  # None if it was not finite.
-    bytes: int = 0
-    seconds: list[float] = field(default_factory=list)  # Per call.
-    page_faults: int = 0
-    unsupported: str = ""
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.seconds)
-
-    @property
-    def wrong(self) -> bool:
-        return not self.right and not self.unsupported
 
 
 @dataclass

@@ -9,10 +9,11 @@ from contextlib import ExitStack
 from bench.driver import PROGRAMS, ROOT
 from bench.driver.machine import describe_machine
 from bench.driver.options import chosen_cases
+from bench.driver.programs import Program
 from bench.driver.turns import WorkerError
 
 from . import chart, record, tables
-from .measure import Program, measure
+from .measure import measure
 from .results import OURS, PREPARED, STREAMING_MEMCPY, Case, Results
 
 
@@ -54,7 +55,7 @@ def start_programs(options: Namespace, stack: ExitStack) -> list[Program]:
 def run_programs(options: Namespace) -> Results:
     with ExitStack() as stack:
         programs = start_programs(options, stack)
-        cases = [Case.parse(name) for name in chosen_cases(map(str, programs[0].cases), options)]
+        cases = [Case.parse(name) for name in chosen_cases(programs[0].cases, options)]
         results = Results(describe_machine(), programs[0].cache_bytes, options.rounds)
         results.filter = options.filter
         results.versions = {program.name: program.version for program in programs}

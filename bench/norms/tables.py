@@ -6,9 +6,10 @@ from statistics import geometric_mean
 
 from bench.driver.markdown import microseconds, paragraphs, ratio, tables
 from bench.driver.options import PEERS
+from bench.driver.programs import Timing
 
 from .figures import comparisons, speedups
-from .results import OURS, Results, Timing, title
+from .results import OURS, Results, title
 
 
 def _marked_ratio(value: float) -> str:

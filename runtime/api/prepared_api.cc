@@ -21,12 +21,12 @@ const PreparedNorm& Within(const fusenorm_prepared* prepared) {
   return *std::launder(reinterpret_cast<const PreparedNorm*>(prepared));
 }
 
-[[gnu::noinline]] fusenorm_status Finish(const fusenorm_prepared* prepared,
-                                         const fusenorm::RowPointers& rows,
-                                         LoneCall::Outcome so_far, fusenorm_pool* pool) {
+[[gnu::noinline]] fusenorm_status RunInFull(const fusenorm_prepared* prepared, const void* x,
+                                            const void* residual, void* sum, void* y,
+                                            fusenorm_pool* pool) {
   return Guard([&] {
     RequireNonNull(prepared, "prepared");
-    Within(prepared).Finish(rows, so_far, pool);
+    Within(prepared).Run({x, residual, sum, y}, pool);
   });
 }
 
@@ -43,11 +43,10 @@ fusenorm_status fusenorm_prepare(const fusenorm_args* args, fusenorm_prepared* p
 fusenorm_status fusenorm_run_prepared(const fusenorm_prepared* prepared, const void* x,
                                       const void* residual, void* sum, void* y,
                                       fusenorm_pool* pool) {
-  const LoneCall::Outcome outcome = prepared == nullptr
-                                        ? LoneCall::kUntouched
-                                        : Within(prepared).TryLoneRow({x, residual, sum, y});
-  return outcome == LoneCall::kDone ? FUSENORM_OK
-                                    : Finish(prepared, {x, residual, sum, y}, outcome, pool);
+  const LoneCall* lone =
+      prepared == nullptr ? nullptr : Within(prepared).LoneCallFor({x, residual, sum, y});
+  return lone != nullptr ? lone->Run({x, residual, sum, y})
+                         : RunInFull(prepared, x, residual, sum, y, pool);
 }
 
 fusenorm_status fusenorm_run_prepared_shard(const fusenorm_prepared* prepared, const void* x,

@@ -56,20 +56,15 @@ struct RowPointers {
 struct LoneCall {
   simd::LoneKernel kernel = nullptr;
   simd::LoneRow row;
-  size_t element_bytes;
+  size_t bytes;
+  size_t alignment;
 
-  enum Outcome { kUntouched, kSummed, kDone };
-
-  // After kSummed, the sum is stored, in y if there is no other place, and y is still to be made of
-  // it. For the default floating-point mode.
-  [[gnu::always_inline]] Outcome Try(const RowPointers& rows) const {
-    if (kernel == nullptr ||
-        !AreSound(rows, row.weight, row.bias, row.width * element_bytes, element_bytes, true)) {
-      return kUntouched;
-    }
-    if (kernel(row, rows.x, rows.residual, rows.sum != nullptr ? rows.sum : rows.y, rows.y))
-      return kDone;
-    return rows.residual != nullptr ? kSummed : kUntouched;
+  [[gnu::always_inline]] bool Takes(const RowPointers& rows) const {
+    return kernel != nullptr && AreSound(rows, row.weight, row.bias, bytes, alignment, true);
+  }
+  // For the default floating-point mode.
+  [[gnu::always_inline]] fusenorm_status Run(const RowPointers& rows) const {
+    return kernel(row, rows.x, rows.residual, rows.sum != nullptr ? rows.sum : rows.y, rows.y);
   }
 };
 
@@ -116,9 +111,10 @@ inline bool HasOptions(const fusenorm_args& args) {
     return {};
   }
   const double inverse = 1 / static_cast<double>(static_cast<int64_t>(width));
-  return {simd::ActiveNormKernels().lone[type]->by_centring_and_add[centred][add],
-          {args.weight.data, args.bias.data, width, inverse,
-           args.kind == FUSENORM_L2_NORM ? 1 : inverse, args.eps},
+  return {simd::ActiveNormKernels().lone[type]->For(width, centred, add),
+          {args.weight.data, args.bias.data, width, inverse, simd::PerValueOf(args.kind, inverse),
+           args.eps, args.kind, type},
+          width * element,
           element};
 }
 

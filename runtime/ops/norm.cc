@@ -71,20 +71,12 @@ bool ResolveAndRun(NormCall& call, Pool* pool) {
   return true;
 }
 
-[[gnu::noinline]] void RunInFull(const fusenorm_args& args, LoneCall::Outcome so_far, Pool* pool) {
+[[gnu::noinline]] void RunInFull(const fusenorm_args& args, Pool* pool) {
   NormCall call{args};
-  if (so_far == LoneCall::kSummed) StartFromSum(call);
   ResolveAndRun(call, pool);
 }
 
 }  // namespace
-
-void StartFromSum(fusenorm_args& args) {
-  const fusenorm_output& sum = args.sum.data != nullptr ? args.sum : args.y;
-  args.x = {sum.data, sum.type, sum.stride};
-  args.residual = {};
-  args.sum = {};
-}
 
 void RunResolvedNorm(NormCall& call, Pool* pool) {
   std::optional<DefaultFloatMode> mode(std::in_place);
@@ -100,8 +92,9 @@ void RunResolvedNormShard(NormCall& call, size_t index, size_t count) {
 }
 
 void RunNorm(const fusenorm_args& args, Pool* pool) {
-  const LoneCall::Outcome outcome = PlanLoneRow(args).Try(RowPointers::Of(args));
-  if (outcome != LoneCall::kDone) RunInFull(args, outcome, pool);
+  const LoneCall lone = PlanLoneRow(args);
+  if (!lone.Takes(RowPointers::Of(args))) return RunInFull(args, pool);
+  lone.Run(RowPointers::Of(args));
 }
 
 void RunNormShard(const fusenorm_args& args, size_t index, size_t count) {

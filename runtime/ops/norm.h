@@ -15,8 +15,6 @@ namespace fusenorm {
 // For a call that ResolveNormCall has passed.
 void RunResolvedNorm(simd::NormCall& call, Pool* pool);
 void RunResolvedNormShard(simd::NormCall& call, size_t index, size_t count);
-// Makes it the norm of the sum that it has already stored.
-void StartFromSum(fusenorm_args& args);
 
 void RunNorm(const fusenorm_args& args, Pool* pool);
 void RunNormShard(const fusenorm_args& args, size_t index, size_t count);

@@ -41,11 +41,10 @@ bool PreparedNorm::Bind(const RowPointers& rows, simd::NormCall& call) const {
   return ResolveNormCall(call);
 }
 
-void PreparedNorm::Finish(const RowPointers& rows, LoneCall::Outcome so_far, Pool* pool) const {
+void PreparedNorm::Run(const RowPointers& rows, Pool* pool) const {
+  if (const LoneCall* lone = LoneCallFor(rows)) return static_cast<void>(lone->Run(rows));
   simd::NormCall call = call_;
-  if (!Bind(rows, call)) return;
-  if (so_far == LoneCall::kSummed) StartFromSum(call);
-  RunResolvedNorm(call, pool);
+  if (Bind(rows, call)) RunResolvedNorm(call, pool);
 }
 
 void PreparedNorm::RunShard(const RowPointers& rows, size_t index, size_t count) const {

@@ -13,22 +13,20 @@ class PreparedNorm {
   // Throws Failure as RunNorm would.
   explicit PreparedNorm(const fusenorm_args& args);
 
-  // It throws nothing, and leaves to Run all that it has not done.
-  [[gnu::always_inline]] LoneCall::Outcome TryLoneRow(const RowPointers& rows) const {
-    return HasOperands(rows) && DefaultFloatMode::IsOn() ? lone_.Try(rows) : LoneCall::kUntouched;
+  // Null unless that can take the call, which then needs nothing more.
+  [[gnu::always_inline]] const LoneCall* LoneCallFor(const RowPointers& rows) const {
+    return HasOperands(rows) && lone_.Takes(rows) && DefaultFloatMode::IsOn() ? &lone_ : nullptr;
   }
 
-  void Run(const RowPointers& rows, Pool* pool) const {
-    if (const LoneCall::Outcome outcome = TryLoneRow(rows); outcome != LoneCall::kDone)
-      Finish(rows, outcome, pool);
-  }
-  void Finish(const RowPointers& rows, LoneCall::Outcome so_far, Pool* pool) const;
+  void Run(const RowPointers& rows, Pool* pool) const;
   void RunShard(const RowPointers& rows, size_t index, size_t count) const;
 
  private:
   bool HasOperands(const RowPointers& rows) const {
-    return (rows.residual == nullptr) == (call_.residual.data == nullptr) &&
-           (rows.sum == nullptr) == (call_.sum.data == nullptr);
+    const auto is_like = [](const void* now, const void* then) {
+      return then != nullptr ? now != nullptr : now == nullptr;
+    };
+    return is_like(rows.residual, call_.residual.data) && is_like(rows.sum, call_.sum.data);
   }
   // Returns false for an empty call.
   bool Bind(const RowPointers& rows, simd::NormCall& call) const;

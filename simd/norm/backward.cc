@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "simd/norm/paths-inl.h"
 #include "simd/stats/stat_block-inl.h"
 #include "simd/vec/chunk-inl.h"
 
@@ -29,7 +30,7 @@ HWY_NOINLINE Moments MomentsOfRow(const BackwardCall& call, size_t row) {
 }
 
 // Rows that are written together, and so share each load of the weight and of the sums.
-constexpr size_t kGroupRows = 4;
+constexpr size_t kGroupRows = 2;
 
 // What a row's gradients need of the whole row.
 struct RowTerms {
@@ -53,40 +54,85 @@ struct RowSums {
   double gd;
 };
 
+// Whether rows are whole chunks, and x, dy and a weight that is used as it is have one type.
+HWY_INLINE bool IsUsual(const BackwardCall& call) {
+  return !FUSENORM_SCALAR && call.cols % kChunk == 0 && call.weight.data != nullptr &&
+         call.weight_offset == 0 && call.weight.type == call.x.type && call.dy.type == call.x.type;
+}
+
+// d_at(i, n) and g_at(i, n) give a chunk, with zeros past n.
+template <bool kCentred, bool kInTwoLoops, class DAt, class GAt>
+HWY_INLINE RowSums SumChunks(size_t cols, const DAt& d_at, const GAt& g_at) {
+  RowSums sums{};
+  for (size_t first = 0; first < cols; first += kRun<false>) {
+    const auto run = [&]<bool kOfD, bool kOfG>() FUSENORM_LAMBDA {
+      const Chunk zeros = MakeChunk([](size_t) FUSENORM_LAMBDA { return hn::Zero(df); });
+      Chunk sum_d = zeros, sum_d2 = zeros, sum_g = zeros, sum_gd = zeros;
+      ForEachChunk(std::min(kRun<false>, cols - first), [&](size_t i, size_t n) FUSENORM_LAMBDA {
+        const Chunk d = d_at(first + i, n), g = kOfG ? g_at(first + i, n) : d;
+        FUSENORM_UNROLL
+        for (size_t k = 0; k < kVectors; ++k) {
+          sum_d.v[k] = hn::Add(sum_d.v[k], d.v[k]);
+          sum_g.v[k] = hn::Add(sum_g.v[k], g.v[k]);
+          sum_d2.v[k] = Fma(d.v[k], d.v[k], sum_d2.v[k]);
+          sum_gd.v[k] = Fma(g.v[k], d.v[k], sum_gd.v[k]);
+        }
+      });
+      if (kOfD && kCentred) sums.of_d.d += TotalOf(sum_d);
+      if (kOfG && kCentred) sums.g += TotalOf(sum_g);
+      if (kOfD) sums.of_d.d2 += TotalOf(sum_d2);
+      if (kOfG) sums.gd += TotalOf(sum_gd);
+    };
+    if constexpr (kInTwoLoops) {
+      run.template operator()<false, true>();
+      run.template operator()<true, false>();
+    } else {
+      run.template operator()<true, true>();
+    }
+  }
+  return sums;
+}
+
+HWY_INLINE Chunk Times(const Chunk& a, const Chunk& b) {
+  return MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(a.v[k], b.v[k]); });
+}
+
 template <bool kCentred>
 HWY_NOINLINE RowSums SumRow(const BackwardCall& call, size_t row, Scale scale) {
   const InputElements x(call.x, row), dy(call.dy, row), weight(call.weight);
   const InputElements ones(kKeepLast<float>.data() + kChunk, FUSENORM_F32);
-  const size_t cols = call.cols;
   const float offset = call.weight_offset;
-  RowSums sums{};
+  RowSums sums;
   const auto loop = [&](const auto& typed) FUSENORM_LAMBDA {
-    for (size_t first = 0; first < cols; first += kRun<false>) {
-      const Chunk zeros = MakeChunk([](size_t) FUSENORM_LAMBDA { return hn::Zero(df); });
-      Chunk sum_d = zeros, sum_d2 = zeros, sum_g = zeros, sum_gd = zeros;
-      ForEachChunk(std::min(kRun<false>, cols - first), [&](size_t i, size_t n) FUSENORM_LAMBDA {
-        const Chunk ds = ZOf<kCentred>(typed(x).Load(first + i, n), scale),
-                    dys = typed(dy).Load(first + i, n);
-        const Chunk w = LoadParameter(typed(weight), first + i, n, 1.0f, offset),
-                    keep = ones.Load(0, n);
-        FUSENORM_UNROLL
-        for (size_t k = 0; k < kVectors; ++k) {
-          const Floats d = n == kChunk ? ds.v[k] : hn::Mul(ds.v[k], keep.v[k]),
-                       g = hn::Mul(dys.v[k], w.v[k]);
-          if (kCentred) sum_d.v[k] = hn::Add(sum_d.v[k], d);
-          if (kCentred) sum_g.v[k] = hn::Add(sum_g.v[k], g);
-          sum_d2.v[k] = Fma(d, d, sum_d2.v[k]);
-          sum_gd.v[k] = Fma(g, d, sum_gd.v[k]);
-        }
-      });
-      if (kCentred) sums.of_d.d += TotalOf(sum_d);
-      if (kCentred) sums.g += TotalOf(sum_g);
-      sums.of_d.d2 += TotalOf(sum_d2);
-      sums.gd += TotalOf(sum_gd);
-    }
+    sums = SumChunks<kCentred, false>(
+        call.cols,
+        [&](size_t i, size_t n) FUSENORM_LAMBDA {
+          const Chunk d = ZOf<kCentred>(typed(x).Load(i, n), scale);
+          return n == kChunk ? d : Times(d, ones.Load(0, n));
+        },
+        [&](size_t i, size_t n) FUSENORM_LAMBDA {
+          return Times(typed(dy).Load(i, n), LoadParameter(typed(weight), i, n, 1.0f, offset));
+        });
   };
   WithCommonType(loop, x, dy, weight);
   return sums;
+}
+
+// The same for a call that IsUsual, where d is x.
+template <bool kCentred, class T>
+HWY_NOINLINE RowSums SumUsualRow(const BackwardCall& call, size_t row) {
+  const T *x = RowOf<T>(call.x, row), *dy = RowOf<T>(call.dy, row),
+          *weight = RowOf<T>(call.weight, 0);
+  // Four chunks of sums would fill the registers of a target with narrow vectors.
+  return SumChunks < kCentred,
+         kCentred &&
+             !kWholeLineVectors > (
+                                      call.cols,
+                                      [&](size_t i, size_t /*n*/)
+                                          FUSENORM_LAMBDA { return LoadChunk(x + i); },
+                                      [&](size_t i, size_t /*n*/) FUSENORM_LAMBDA {
+                                        return Times(LoadChunk(dy + i), LoadChunk(weight + i));
+                                      });
 }
 
 // One read about a pivot suits ordinary rows. Others have their moments found first, as in the
@@ -101,7 +147,10 @@ HWY_INLINE bool FindTerms(const BackwardCall& call, size_t row, RowTerms& terms)
                               return PivotOf<T>(PlainSource<T>{
                                   static_cast<const T*>(InputElements(call.x, row).At(0))});
                             });
-  RowSums sums = SumRow<kCentred>(call, row, {pivot, 1, -0.0f});
+  RowSums sums =
+      pivot == 0 && IsUsual(call)
+          ? VisitFloat(call.x.type, [&]<class T>(T) { return SumUsualRow<kCentred, T>(call, row); })
+          : SumRow<kCentred>(call, row, {pivot, 1, -0.0f});
   Moments moments = MomentsOf(sums.of_d, pivot, count, inverse);
   double factor = InverseStd(moments.m2 * inverse, call.eps);
   double sum_gz = (sums.gd - moments.offset * sums.g) * factor;
@@ -120,10 +169,59 @@ HWY_INLINE bool FindTerms(const BackwardCall& call, size_t row, RowTerms& terms)
   return std::isfinite(sums.g + sum_gz);
 }
 
+template <bool kCentred>
+HWY_INLINE Floats DxOf(const RowTerms& terms, Floats z, Floats g, Floats dsum) {
+  if (kCentred) g = hn::Sub(g, hn::Set(df, terms.mean_g));
+  return Fma(Fma(z, hn::Set(df, terms.less), g), hn::Set(df, terms.scale.factor), dsum);
+}
+
+// WriteRows for two rows whose means need no subtracting, of a call that IsUsual and that wants
+// every gradient. Their terms stay in registers.
+template <bool kCentred, bool kHasDsum, class T>
+HWY_NOINLINE void WriteUsualRows(const BackwardCall& call, size_t row, const RowTerms* given) {
+  const RowTerms first = given[0], second = given[1];
+  const T *x = RowOf<T>(call.x, row), *dy = RowOf<T>(call.dy, row),
+          *weight = RowOf<T>(call.weight, 0);
+  const T* dsum = kHasDsum ? RowOf<T>(call.dsum, row) : nullptr;
+  T* dx = RowOf<T>(call.dx, row);
+  const size_t x_step = call.x.stride / sizeof(T), dy_step = call.dy.stride / sizeof(T);
+  const size_t dsum_step = call.dsum.stride / sizeof(T), dx_step = call.dx.stride / sizeof(T);
+  float *dweight = call.WeightSums(row / kPieceRows), *dbias = call.BiasSums(row / kPieceRows);
+  for (size_t i = 0, cols = call.cols; i != cols; i += kLanes) {
+    const Floats w = Widen(weight + i);
+    Floats weight_sum = Widen(dweight + i), bias_sum = kCentred ? Widen(dbias + i) : w;
+    const auto dx_of = [&](const RowTerms& t, size_t r) FUSENORM_LAMBDA {
+      const Floats shift = hn::Set(df, t.scale.shift), of_y = Widen(dy + r * dy_step + i);
+      const Floats z = Normalized<kCentred, false>(Widen(x + r * x_step + i), shift,
+                                                   hn::Set(df, t.scale.factor), shift);
+      weight_sum = Fma(of_y, z, weight_sum);
+      bias_sum = hn::Add(of_y, bias_sum);
+      return DxOf<kCentred>(t, z, hn::Mul(of_y, w),
+                            kHasDsum ? Widen(dsum + r * dsum_step + i) : hn::Set(df, -0.0f));
+    };
+    const Floats of_first = dx_of(first, 0), of_second = dx_of(second, 1);
+    Narrow(of_first, dx + i);
+    Narrow(of_second, dx + dx_step + i);
+    Narrow(weight_sum, dweight + i);
+    if (kCentred) Narrow(bias_sum, dbias + i);
+  }
+}
+
 // Writes dx for rows of one piece, and adds them in order to the piece's sums.
 template <bool kCentred>
 HWY_NOINLINE void WriteRows(const BackwardCall& given, Range rows, const RowTerms* terms) {
   if (rows.size() == 0) return;
+  const auto is_like_x = [&](const auto& operand) {
+    return operand.data != nullptr && operand.type == given.x.type;
+  };
+  if (rows.size() == 2 && terms[0].scale.mean == 0 && terms[1].scale.mean == 0 && IsUsual(given) &&
+      is_like_x(given.dx) && (given.dsum.data == nullptr || is_like_x(given.dsum)) &&
+      given.dweight.data != nullptr && (given.dbias.data != nullptr) == kCentred) {
+    return VisitFloat(given.x.type, [&]<class T>(T) {
+      (given.dsum.data != nullptr ? WriteUsualRows<kCentred, true, T>
+                                  : WriteUsualRows<kCentred, false, T>)(given, rows.begin, terms);
+    });
+  }
   const BackwardCall call = given;  // Which no store can change.
   const InputElements weight(call.weight);
   const OutputElements dweight(call.WeightSums(rows.begin / kPieceRows), FUSENORM_F32);
@@ -144,9 +242,7 @@ HWY_NOINLINE void WriteRows(const BackwardCall& given, Range rows, const RowTerm
         if (call.dx.data == nullptr) continue;
         const Chunk dsum = LoadParameter(typed(InputElements(call.dsum, row)), i, n, -0.0f, 0.0f);
         const Chunk dx = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-          Floats g = hn::Mul(dy.v[k], w.v[k]);
-          if (kCentred) g = hn::Sub(g, hn::Set(df, t.mean_g));
-          return Fma(Fma(z.v[k], hn::Set(df, t.less), g), hn::Set(df, t.scale.factor), dsum.v[k]);
+          return DxOf<kCentred>(t, z.v[k], hn::Mul(dy.v[k], w.v[k]), dsum.v[k]);
         });
         typed(OutputElements(call.dx, row)).Store(dx, i, n);
       }

@@ -46,6 +46,21 @@ void Rows(const NormCall& call, size_t begin, size_t end) {
 
 }  // namespace
 
+fusenorm_status FinishLoneRow(const LoneRow& row, const void* s, void* y) {
+  NormCall call{fusenorm_args_init(row.kind, 1, row.width, static_cast<float>(row.eps))};
+  const size_t stride = row.width * ElementBytes(row.type);
+  call.x = {s, row.type, stride};
+  call.y = {y, row.type, stride};
+  call.weight = {row.weight, row.type, 0};
+  call.bias = {row.bias, row.type, 0};
+  call.x_scale = 1;
+  call.groups = 1;
+  call.width = call.weight_cols = row.width;
+  call.caches = &CpuCaches();
+  RowsOfSample(call, 0, 1);
+  return FUSENORM_OK;
+}
+
 const NormKernels kNormKernels = {.rows = Rows, .lone = {&kLoneF32, &kLoneF16, &kLoneBf16}};
 static_assert(FUSENORM_F32 == 0 && FUSENORM_F16 == 1 && FUSENORM_BF16 == 2);
 

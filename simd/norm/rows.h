@@ -27,6 +27,11 @@ struct RowPart {
 
 inline constexpr size_t kNoRow = SIZE_MAX;
 
+// What turns m2 into the value that eps is added to.
+inline double PerValueOf(fusenorm_kind kind, double inverse_count) {
+  return kind == FUSENORM_L2_NORM ? 1 : inverse_count;
+}
+
 // Arguments of the current size, with every default resolved: strides, groups and weight_cols are
 // not 0.
 struct NormCall : fusenorm_args {
@@ -38,10 +43,7 @@ struct NormCall : fusenorm_args {
   bool modulated() const { return scale.data != nullptr || shift.data != nullptr; }
   bool takes_whole_rows() const { return x_norm != 0 || modulated(); }
   bool has_bias() const { return bias.data != nullptr || shift.data != nullptr; }
-  // What turns m2 into the value that eps is added to.
-  double PerValue(double inverse_count) const {
-    return kind == FUSENORM_L2_NORM ? 1 : inverse_count;
-  }
+  double PerValue(double inverse_count) const { return PerValueOf(kind, inverse_count); }
 
   size_t width = 0;                // cols / groups: the values that share statistics.
   const Caches* caches = nullptr;  // What the loops are planned for.
@@ -60,17 +62,26 @@ struct LoneRow {
   const void* bias;    // For LayerNorm alone.
   size_t width;
   double inverse_width;
-  double per_value;  // As NormCall's.
-  float eps;
+  double per_value;
+  double eps;
+  fusenorm_kind kind;
+  fusenorm_type type;
 };
 
-// Returns false if the row needs more than the usual steps. It has then stored the sum, and no y.
-// After an add, `sum` is y if the caller does not want it.
-using LoneKernel = bool (*)(const LoneRow& row, const void* x, const void* residual, void* sum,
-                            void* y);
+// After an add, `sum` is y if the caller does not want it. It cannot fail, and has a status so that
+// an entry point can end with it.
+using LoneKernel = fusenorm_status (*)(const LoneRow& row, const void* x, const void* residual,
+                                       void* sum, void* y);
 
 struct LoneKernels {
-  LoneKernel by_centring_and_add[2][2];  // Null on a target that has none.
+  struct ByOptions {
+    LoneKernel by_centring_and_add[2][2];  // Null on a target that has none.
+  } of_one_run, of_several;
+
+  LoneKernel For(size_t width, bool centred, bool add) const {
+    const bool one_run = width < (centred ? kRun<true> : kRun<false>)+kChunk;
+    return (one_run ? of_one_run : of_several).by_centring_and_add[centred][add];
+  }
 };
 
 struct NormKernels {

@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cmath>
+#include <iterator>
 
 #include "simd/quant/codes-inl.h"
 
@@ -28,6 +29,28 @@ HWY_INLINE float FirstLargest(const float* values) {
   return *values;
 }
 
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+HWY_INLINE void SumSixteens(QuantBlockQ8_K& quant_block) {
+  const auto eights = [&](size_t chunk) FUSENORM_LAMBDA {
+    const __m256i codes =
+        _mm256_loadu_si256(reinterpret_cast<const __m256i*>(quant_block.codes) + chunk);
+    return _mm256_sad_epu8(_mm256_xor_si256(codes, _mm256_set1_epi8(-128)), _mm256_setzero_si256());
+  };
+  const auto sixteens = [&](size_t first) FUSENORM_LAMBDA {
+    return _mm256_madd_epi16(
+        _mm256_packs_epi32(_mm256_packs_epi32(eights(first), eights(first + 1)),
+                           _mm256_packs_epi32(eights(first + 2), eights(first + 3))),
+        _mm256_set1_epi16(1));
+  };
+  // The chunks' first halves, and then their second ones.
+  const __m256i sums =
+      _mm256_sub_epi16(_mm256_packs_epi32(sixteens(0), sixteens(4)), _mm256_set1_epi16(16 * 128));
+  const __m128i first = _mm256_castsi256_si128(sums), second = _mm256_extracti128_si256(sums, 1);
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(quant_block.sums), _mm_unpacklo_epi16(first, second));
+  _mm_storeu_si128(reinterpret_cast<__m128i*>(quant_block.sums) + 1,
+                   _mm_unpackhi_epi16(first, second));
+}
+#else
 HWY_INLINE int16_t SumOf16(const int8_t* codes) {
 #if FUSENORM_SCALAR
   int sum = 0;
@@ -40,6 +63,13 @@ HWY_INLINE int16_t SumOf16(const int8_t* codes) {
   return static_cast<int16_t>(hn::GetLane(hn::Add(halves, hn::Shuffle01(halves))) - 16 * 128);
 #endif
 }
+
+HWY_INLINE void SumSixteens(QuantBlockQ8_K& quant_block) {
+  FUSENORM_UNROLL
+  for (size_t i = 0; i < std::size(quant_block.sums); ++i)
+    quant_block.sums[i] = SumOf16(quant_block.codes + 16 * i);
+}
+#endif
 
 }  // namespace
 
@@ -62,12 +92,7 @@ void QuantizeQ8_K(const float* values, size_t count, void* to, Lookahead ahead) 
       StoreProducts(values + i, factor, quant_blocks[b].codes + i);
     }
   }
-  for (QuantBlockQ8_K* quant_block = quant_blocks; quant_block != quant_blocks + count / kValues;
-       ++quant_block) {
-    FUSENORM_UNROLL
-    for (size_t i = 0; i < kValues / 16; ++i)
-      quant_block->sums[i] = SumOf16(quant_block->codes + 16 * i);
-  }
+  for (size_t b = 0; b < count / kValues; ++b) SumSixteens(quant_blocks[b]);
 }
 
 FUSENORM_END_TARGET

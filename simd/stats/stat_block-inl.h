@@ -104,6 +104,12 @@ inline constexpr auto kKeepLast = [] {
   return weights;
 }();
 
+// Whether a pair of a row's last chunk has any of the row's last `ragged` elements, which are not
+// 0.
+HWY_INLINE bool IsInRaggedEnd(size_t pair, size_t ragged) {
+  return pair == kPairs - 1 || (pair + 1) * kPairLanes + ragged > kChunk;
+}
+
 // Sums one run of T about a pivot. Without kSubtract the pivot must be 0.
 template <class T, bool kCentred, bool kSubtract>
 class Accumulator {
@@ -123,6 +129,7 @@ class Accumulator {
   HWY_INLINE void AddLast(const T* chunk, size_t count) {
     FUSENORM_UNROLL
     for (size_t pair = 0; pair < kPairs; ++pair) {
+      if (!IsInRaggedEnd(pair, count)) continue;
       const Pair d = Deviation(Codec<T>::Load(chunk + pair * kPairLanes));
       const Pair keep = Codec<T>::Load(kKeepLast<T>.data() + count + pair * kPairLanes);
       AddDeviation(pair, {hn::Mul(d.a, keep.a), hn::Mul(d.b, keep.b)});
@@ -175,6 +182,9 @@ HWY_INLINE float PivotOf(const Source& source) {
          0.0f;  // Never -0, which is not 0 to subtract.
 }
 
+// As kRuns, for a stat block that is known to be one run.
+inline constexpr size_t kOnlyRun = 0;
+
 // Sums a stat block of at least one chunk. `last` holds its last kChunk elements, if `count` is
 // ragged. before(i) and after(i) are called around the reading of the whole chunk at i. With kRuns
 // of 2, runs are summed side by side, and those are not called in order.
@@ -213,7 +223,7 @@ HWY_INLINE Sums SumStatBlock(const Source& source, const T* last, size_t count, 
     if (i == whole) return sums;
   }
   do {
-    const size_t end = std::min(i + kRun<kCentred>, whole);
+    const size_t end = kRuns == kOnlyRun ? whole : std::min(i + kRun<kCentred>, whole);
     before(i);
     FUSENORM_UNROLL
     for (size_t pair = 0; pair < kPairs; ++pair) run.Start(pair, source(i + pair * kPairLanes));
@@ -226,8 +236,17 @@ HWY_INLINE Sums SumStatBlock(const Source& source, const T* last, size_t count, 
     }
     if (HWY_UNLIKELY(ragged != 0) && i == whole) run.AddLast(last, ragged);
     run.Finish(sums);
-  } while (i < whole);
+  } while (kRuns != kOnlyRun && i < whole);
   return sums;
+}
+
+// Calls run<kSubtract>(). Subtracting 0 changes no bits, so a loop that leaves it out is optional.
+template <bool kCentred, bool kWorthALoop, class Run>
+HWY_INLINE auto SubtractingUnless(bool zero, const Run& run) {
+  if constexpr (kCentred && kWorthALoop) {
+    if (HWY_LIKELY(zero)) return run.template operator()<false>();
+  }
+  return run.template operator()<kCentred>();
 }
 
 struct NothingAlongside {
@@ -236,8 +255,12 @@ struct NothingAlongside {
 
 template <bool kCentred, size_t kRuns = 1, class T>
 HWY_NOINLINE Sums SumStored(const T* s, size_t count, float pivot) {
-  return SumStatBlock<T, kCentred, kCentred, kRuns>(PlainSource<T>{s}, s + count - kChunk, count,
-                                                    pivot, NothingAlongside(), NothingAlongside());
+  return SubtractingUnless<kCentred, !FUSENORM_SCALAR>(
+      pivot == 0, [&]<bool kSubtract>() FUSENORM_LAMBDA {
+        return SumStatBlock<T, kCentred, kSubtract, kRuns>(PlainSource<T>{s}, s + count - kChunk,
+                                                           count, pivot, NothingAlongside(),
+                                                           NothingAlongside());
+      });
 }
 
 // For a stat block whose sums were not trustworthy: sums it again about the mean that they gave,
@@ -257,8 +280,7 @@ HWY_NOINLINE Moments RedoStatBlock(const T* s, size_t count, float pivot, Sums s
 template <bool kCentred, class T>
 HWY_INLINE Moments FinishStatBlock(const T* s, size_t count, double inverse_count, float pivot,
                                    Sums sums, float eps) {
-  if constexpr (!kCentred) sums.d = 0;
-  if (HWY_UNLIKELY(!Trustworthy(sums, inverse_count, eps))) {
+  if (HWY_UNLIKELY(!Trustworthy<kCentred>(sums, inverse_count, eps))) {
     return RedoStatBlock<kCentred>(s, count, pivot, sums, eps);
   }
   const auto n = static_cast<double>(static_cast<int64_t>(count));

@@ -71,10 +71,11 @@ inline constexpr double kSmallestSpread = 0x1p-110;
 
 // Whether float32 was enough: no square overflowed, none that matters beside eps underflowed, and
 // at most a quarter of sums.d2 cancels because the pivot is off the mean.
-inline bool Trustworthy(const Sums& sums, double inverse_count, float eps) {
+template <bool kCentred = true>
+bool Trustworthy(const Sums& sums, double inverse_count, double eps) {
   return sums.d2 < std::numeric_limits<double>::infinity() &&
          sums.d2 * inverse_count + eps >= kSmallestSpread &&
-         sums.d * (sums.d * inverse_count) * 4 <= sums.d2;
+         (!kCentred || sums.d * (sums.d * inverse_count) * 4 <= sums.d2);
 }
 
 // The slow path: two passes in double, which holds the square of any float32.

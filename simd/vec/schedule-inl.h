@@ -62,6 +62,10 @@ HWY_INLINE RowSchedule ScheduleRows(const Caches& caches, const RowWork& work) {
   if (kWholeLineVectors && add && rows * row_bytes > caches.second) {
     return {std::clamp<size_t>(caches.second / 4 / row_bytes, 1, most), false};
   }
+  // Moving alone gains more by reading and writing at once than by sharing the weights.
+  if (const size_t fit = room * 3 / 8 / row_bytes; light && !kWholeLineVectors && fit != 0) {
+    return {std::min(fit, most), true};
+  }
   // Rows are written in pairs, which share each load of the weights, unless a pair would push those
   // out and there is no arithmetic to hide that behind.
   const bool alone = kWholeLineVectors && light && row_bytes > room / 3;

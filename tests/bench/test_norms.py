@@ -7,11 +7,12 @@ from dataclasses import replace
 import pytest
 
 from bench.driver import ROOT
+from bench.driver.programs import Program, Timing
 from bench.driver.turns import WorkerError
 from bench.norms import chart, record, tables
 from bench.norms.figures import comparisons
-from bench.norms.measure import Program, measure
-from bench.norms.results import OURS, Case, Results, Timing
+from bench.norms.measure import measure
+from bench.norms.results import OURS, Case, Results
 
 DATA, PAGE = ROOT / "bench/results", ROOT / "docs/benchmarks.md"
 

@@ -1,223 +1,42 @@
-// The two modes of a benchmark program: by itself, and taking turns under a driver.
-
 #include "bench/norms/harness/bench_program.h"
 
-#include <benchmark/benchmark.h>
-#include <sched.h>
 #include <unistd.h>
-
-#include <algorithm>
-#include <iostream>
-#include <map>
-#include <memory>
-#include <nlohmann/json.hpp>
-#include <sstream>
-#include <string_view>
-#include <thread>
-#include <utility>
-
-#include "bench/norms/harness/contender.h"
-
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 namespace fusenorm::bench {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
-struct Entry {
-  std::string name;  // The case's, then "/t" and the thread count.
-  Case spec;
-  int threads;
-};
-
-// Keeps the latest case set up, at each thread count that it has been asked for.
-class Stage {
+class NormProblem final : public Problem {
  public:
-  explicit Stage(const Program& program) : program_(program) {}
+  NormProblem(const NormProgram& norms, const Case& spec) : norms_(norms), work_(spec) {}
 
-  Contender& Prepare(const Entry& entry) {
-    if (!work_ || work_->spec.Name() != entry.spec.Name()) {
-      contenders_.clear();
-      work_.reset();
-      const auto memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-      if (entry.spec.elements() * 2 * sizeof(float) > memory / 2) {
-        throw Unsupported("needs more than half of the machine's memory");
-      }
-      work_ = std::make_unique<Workload>(entry.spec);
-    }
-    program_.use_threads(entry.threads);
-    if (!contenders_.contains(entry.threads)) {
-      contenders_.emplace(entry.threads, ChooseContender(program_, *work_, entry.threads));
-    }
-    return contenders_.at(entry.threads);
-  }
-
-  const Workload& work() const { return *work_; }
+  std::vector<Way> Ways(int threads) override { return norms_.ways(work_, threads); }
+  void SpoilOutputs() override { work_.SpoilOutputs(); }
+  double Error() const override { return norms_.error(work_); }
+  double Tolerance() const override { return bench::Tolerance(work_); }
+  size_t Bytes() const override { return work_.bytes; }
 
  private:
-  const Program& program_;
-  std::unique_ptr<Workload> work_;
-  std::map<int, Contender> contenders_;
+  const NormProgram& norms_;
+  Workload work_;
 };
-
-class SampleCollector final : public benchmark::BenchmarkReporter {
- public:
-  bool ReportContext(const Context&) override { return true; }
-  void ReportRuns(const std::vector<Run>& runs) override {
-    for (const Run& run : runs) {
-      if (run.run_type != Run::RT_Iteration) continue;
-      seconds.push_back(run.real_accumulated_time / static_cast<double>(run.iterations));
-    }
-  }
-
-  std::vector<double> seconds;
-};
-
-// Calls body() on the first core that this process may use. Cores differ, by design or by what
-// shares them, and each program would otherwise keep to the one it happened to start on.
-template <class Body>
-void OnFirstCore(Body body) {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return body();
-  int core = 0;
-  while (!CPU_ISSET(core, &allowed)) ++core;
-  cpu_set_t first{};
-  CPU_SET(core, &first);
-  sched_setaffinity(0, sizeof(first), &first);
-  body();
-  sched_setaffinity(0, sizeof(allowed), &allowed);
-#else
-  body();
-#endif
-}
-
-template <class Body>
-auto* Register(const Entry& entry, Body body) {
-  auto* registered = benchmark::RegisterBenchmark(entry.name.c_str(), body);
-  return entry.spec.idle_seconds > 0 ? registered->UseManualTime() : registered->UseRealTime();
-}
-
-// One round: a warm-up, then three samples of a millisecond or a call, or one of a long call.
-Json TimeRound(Stage& stage, const Entry& entry) {
-  Contender& contender = stage.Prepare(entry);
-  const double period = contender.seconds + entry.spec.idle_seconds;
-  const int samples = contender.seconds > 0.005 ? 1 : 3;
-  bool warm = false;
-  benchmark::ClearRegisteredBenchmarks();
-  Register(entry,
-           [&](benchmark::State& state) {
-             if (!std::exchange(warm, true)) WarmUp(contender);
-             TimeCalls(state, stage.work(), contender);
-           })
-      ->Iterations(1 + static_cast<int>(0.001 / period))
-      ->Repetitions(samples);
-  SampleCollector collector;
-  const auto run = [&] { benchmark::RunSpecifiedBenchmarks(&collector); };
-  // A library that allocates in each call may grow the heap a few times before it settles.
-  constexpr int kMostAttempts = 6;
-  constexpr long kNegligibleFaults = 16;
-  for (int attempt = 0; attempt < kMostAttempts; ++attempt) {
-    contender.page_faults = 0;
-    collector.seconds.clear();
-    entry.threads == 1 ? OnFirstCore(run) : run();
-    if (contender.page_faults <= kNegligibleFaults) break;
-  }
-  return {{"way", contender.way},         {"right", contender.right},
-          {"error", contender.error},     {"bytes", stage.work().bytes},
-          {"seconds", collector.seconds}, {"page_faults", contender.page_faults}};
-}
-
-int Serve(const Program& program, const std::vector<Entry>& entries) {
-  int cache_bytes = 0;
-  for (const auto& cache : benchmark::CPUInfo::Get().caches) {
-    cache_bytes = std::max(cache_bytes, cache.size);
-  }
-  Json hello = {{"version", program.version()}, {"cache_bytes", cache_bytes}};
-  for (const Entry& entry : entries) hello["cases"].push_back(entry.name);
-  std::cout << hello << std::endl;
-  Stage stage(program);
-  for (std::string name; std::getline(std::cin, name);) {
-    const auto entry = std::ranges::find(entries, name, &Entry::name);
-    if (entry == entries.end()) throw std::invalid_argument("no case is named " + name);
-    try {
-      std::cout << TimeRound(stage, *entry) << std::endl;
-    } catch (const Unsupported& unsupported) {
-      std::cout << Json{{"unsupported", unsupported.what()}} << std::endl;
-    }
-  }
-  return 0;
-}
-
-int RunAlone(const Program& program, const std::vector<Entry>& entries) {
-  benchmark::AddCustomContext("library", program.version());
-  Stage stage(program);
-  bool all_right = true;
-  for (const Entry& entry : entries) {
-    auto* registered = Register(entry, [&](benchmark::State& state) {
-      try {
-        Contender& contender = stage.Prepare(entry);
-        if (contender.right) return TimeCalls(state, stage.work(), contender);
-        all_right = false;
-        state.SkipWithError("wrong answer");
-      } catch (const Unsupported& unsupported) {
-        state.SkipWithError(unsupported.what());
-      }
-    });
-    if (entry.spec.idle_seconds > 0) registered->Iterations(20);
-  }
-  return benchmark::RunSpecifiedBenchmarks() > 0 && all_right ? 0 : 1;
-}
-
-std::vector<Entry> Entries(const Program& program, const std::string& thread_counts) {
-  std::vector<Entry> entries;
-  for (const Case& spec : AllCases()) {
-    if (!program.enters(spec)) continue;
-    std::istringstream counts(thread_counts);
-    for (std::string count; std::getline(counts, count, ',');) {
-      const int threads = std::atoi(count.c_str());
-      if (threads < 1)
-        throw std::invalid_argument("--threads takes positive numbers, not " + count);
-      if (threads == 1 && spec.option == Option::kAlwaysSplit) continue;
-      entries.push_back({spec.Name() + "/t" + count, spec, threads});
-    }
-  }
-  return entries;
-}
-
-// Freed memory stays mapped, so a library that allocates in every call takes no page faults for it.
-void KeepFreedMemory() {
-#ifdef __GLIBC__
-  mallopt(M_MMAP_MAX, 0);
-  mallopt(M_TRIM_THRESHOLD, -1);
-#endif
-}
 
 }  // namespace
 
-int Main(int argc, char** argv, const Program& program) try {
-  KeepFreedMemory();
-  benchmark::Initialize(&argc, argv);
-  const unsigned cores = std::thread::hardware_concurrency();
-  std::string thread_counts = cores > 1 ? "1," + std::to_string(cores) : "1";
-  bool serve = false;
-  for (const std::string_view flag : std::span(argv + 1, argv + argc)) {
-    if (flag == "--serve") {
-      serve = true;
-    } else if (flag.starts_with("--threads=")) {
-      thread_counts = flag.substr(flag.find('=') + 1);
-    } else {
-      throw std::invalid_argument("unknown flag " + std::string(flag));
-    }
+int NormMain(int argc, char** argv, const NormProgram& norms) {
+  const auto memory = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  Program program{norms.version, {}, norms.use_threads};
+  for (const Case& spec : AllCases()) {
+    if (!norms.enters(spec)) continue;
+    const auto set_up = [&norms, spec, memory] {
+      if (spec.elements() * 2 * sizeof(float) > memory / 2) {
+        throw Unsupported("needs more than half of the machine's memory");
+      }
+      return std::make_unique<NormProblem>(norms, spec);
+    };
+    program.entries.push_back(
+        {spec.Name(), set_up, spec.idle_seconds, spec.option == Option::kAlwaysSplit ? 2 : 1});
   }
-  const std::vector<Entry> entries = Entries(program, thread_counts);
-  return serve ? Serve(program, entries) : RunAlone(program, entries);
-} catch (const std::exception& failure) {
-  std::cerr << argv[0] << ": " << failure.what() << "\n";
-  return 1;
+  return Main(argc, argv, program);
 }
 
 }  // namespace fusenorm::bench

@@ -116,5 +116,5 @@ std::string Version() { return TORCH_VERSION ", " + at::get_cpu_capability(); }
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
   const c10::InferenceMode inference;
-  return Main(argc, argv, {Version, IsPlainRowOrImageCase, Ways, at::set_num_threads});
+  return NormMain(argc, argv, {Version, IsPlainRowOrImageCase, Ways, at::set_num_threads});
 }

@@ -2,12 +2,11 @@
 
 #include <iostream>
 #include <map>
-#include <memory>
 #include <string_view>
 #include <vector>
 
+#include "bench/driver/our_library.h"
 #include "bench/norms/harness/bench_program.h"
-#include "bench/norms/programs/fusenorm_calls.h"
 #include "fusenorm/fusenorm.h"
 #include "runtime/parallel/pool.h"
 
@@ -15,13 +14,8 @@ namespace fusenorm::bench {
 namespace {
 
 fusenorm_pool* PoolOf(int threads) {
-  static std::map<int, std::shared_ptr<fusenorm_pool>> pools;
-  if (!pools.contains(threads)) {
-    fusenorm_pool* pool = nullptr;
-    ThrowUnlessOk(fusenorm_pool_create(threads, &pool));
-    pools[threads].reset(pool, fusenorm_pool_destroy);
-  }
-  return pools[threads].get();
+  static std::map<int, ThreadPool> pools;
+  return pools.try_emplace(threads, threads).first->second;
 }
 
 // Goes round the pool's cutoffs, to show what they save and what they give up.
@@ -40,15 +34,15 @@ void SplitAlways(const fusenorm_args& args, fusenorm_pool& pool) {
 
 Call SetUp(const Workload& work, fusenorm_pool* pool) {
   if (work.spec.is_image()) {
-    return {[&work, pool] { ThrowUnlessOk(fusenorm_run_channels(&work.image_args, pool)); }};
+    return {[&work, pool] { Check(fusenorm_run_channels(&work.image_args, pool)); }};
   }
   if (work.rope_args.tokens != 0) {
-    return {[&work, pool] { ThrowUnlessOk(fusenorm_run_rope(&work.rope_args, pool)); }};
+    return {[&work, pool] { Check(fusenorm_run_rope(&work.rope_args, pool)); }};
   }
   if (work.spec.option == Option::kAlwaysSplit) {
     return {[&work, pool] { SplitAlways(work.args, *pool); }};
   }
-  return {[&work, pool] { ThrowUnlessOk(fusenorm_run(&work.args, pool)); }};
+  return {[&work, pool] { Check(fusenorm_run(&work.args, pool)); }};
 }
 
 std::vector<Way> Ways(Workload& work, int threads) {
@@ -71,5 +65,5 @@ int main(int argc, char** argv) {
     ListTargets();
     return 0;
   }
-  return Main(argc, argv, {VersionAndTarget, [](const Case&) { return true; }, Ways});
+  return NormMain(argc, argv, {VersionAndTarget, [](const Case&) { return true; }, Ways});
 }

@@ -92,5 +92,5 @@ std::string Version() {
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
   ggml_cpu_init();
-  return Main(argc, argv, {Version, IsPlainRowCase, Ways});
+  return NormMain(argc, argv, {Version, IsPlainRowCase, Ways});
 }

@@ -117,5 +117,5 @@ std::string Version() { return FUSENORM_BENCH_COMPILER; }
 
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
-  return Main(argc, argv, {Version, IsPlainRowCase, Ways});
+  return NormMain(argc, argv, {Version, IsPlainRowCase, Ways});
 }

@@ -52,5 +52,6 @@ int main(int argc, char** argv) {
   const auto enters = [](const Case& spec) {
     return IsPlainRowOrImageCase(spec) || std::string_view(spec.topic) == "scale";
   };
-  return Main(argc, argv, {.version = Version, .enters = enters, .ways = Ways, .error = CopyError});
+  return NormMain(argc, argv,
+                  {.version = Version, .enters = enters, .ways = Ways, .error = CopyError});
 }

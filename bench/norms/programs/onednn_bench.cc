@@ -179,5 +179,5 @@ std::string Version() {
 
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
-  return Main(argc, argv, {Version, IsPlainRowOrImageCase, Ways, omp_set_num_threads});
+  return NormMain(argc, argv, {Version, IsPlainRowOrImageCase, Ways, omp_set_num_threads});
 }

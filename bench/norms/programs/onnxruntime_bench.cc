@@ -175,5 +175,5 @@ std::vector<Way> Ways(Workload& work, int threads) {
 
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
-  return Main(argc, argv, {Ort::GetVersionString, IsPlainRowCase, Ways});
+  return NormMain(argc, argv, {Ort::GetVersionString, IsPlainRowCase, Ways});
 }

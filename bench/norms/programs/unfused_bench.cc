@@ -9,8 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "bench/driver/our_library.h"
 #include "bench/norms/harness/bench_program.h"
-#include "bench/norms/programs/fusenorm_calls.h"
 #include "bench/norms/programs/plain_code.h"
 #include "bench/norms/programs/quantizers.h"
 #include "fusenorm/fusenorm.h"
@@ -261,7 +261,7 @@ std::vector<Way> Ways(Workload& work, int threads) {
 
 int main(int argc, char** argv) {
   using namespace fusenorm::bench;
-  return Main(
+  return NormMain(
       argc, argv,
       {VersionAndTarget, [](const Case& spec) { return spec.topic.ends_with("fusion"); }, Ways});
 }

@@ -4,8 +4,6 @@
 #ifndef FUSENORM_SIMD_NORM_DIRECT_INNER_LOOPS_INL_H_
 #define FUSENORM_SIMD_NORM_DIRECT_INNER_LOOPS_INL_H_
 
-#include <cstring>
-
 #include "simd/stats/stat_block-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -39,7 +37,8 @@ struct Unwritten {
 template <class W>
 struct Parameters {
   const W* weight;
-  const W* bias;  // Only for LayerNorm, or if W is Biased.
+  const W* bias;   // Only for LayerNorm, or if W is Biased.
+  size_t columns;  // A mask on those of an RMSNorm's weight: 0 takes the same chunk for each.
 };
 
 // Stands in for an absent weight.
@@ -105,7 +104,20 @@ struct StoredSum {
 
 template <class T>
 HWY_INLINE void StoreLast(const T* last, T* stat_block, size_t count) {
-  std::memcpy(stat_block + count - kChunk, last, kChunk * sizeof(T));
+  using Bytes = hn::ScalableTag<uint8_t>;
+  constexpr size_t kStep = hn::MaxLanes(Bytes()) / sizeof(T);
+  FUSENORM_UNROLL
+  for (size_t i = 0; i < kChunk; i += kStep) {
+    if (!IsInRaggedEnd(i / kPairLanes, count % kChunk)) continue;
+    Put<false>(hn::LoadU(Bytes(), reinterpret_cast<const uint8_t*>(last + i)),
+               stat_block + count - kChunk + i);
+  }
+}
+
+template <bool kBiased>
+HWY_INLINE Pair Weighted(Pair z, Pair weight, Pair bias) {
+  if constexpr (kBiased) return {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
+  return {hn::Mul(z.a, weight.a), hn::Mul(z.b, weight.b)};
 }
 
 // Writes the same stat block of kRows rows, which share each load of the parameters.
@@ -126,8 +138,9 @@ class StatBlockWriter {
   }
 
   // Writes the whole chunk at i.
-  HWY_INLINE void operator()(size_t i) const {
-    Write<kStream>(i, i, [&](size_t r) FUSENORM_LAMBDA { return rows_[r].y + i; });
+  template <bool kBackwards = false>
+  HWY_INLINE void At(size_t i) const {
+    Write<kStream, kBackwards>(i, i, [&](size_t r) FUSENORM_LAMBDA { return rows_[r].y + i; });
   }
 
   // Calls `loop`, which writes every whole chunk, and sees to a ragged end.
@@ -137,8 +150,8 @@ class StatBlockWriter {
     asm("" : "=m"(last));  // GCC cannot see that it is read only after it is written.
     const size_t ragged = count % kChunk;
     if (HWY_UNLIKELY(ragged != 0)) {
-      Write<false>(count - kChunk, count - (kReordered ? ragged : kChunk),
-                   [&](size_t r) FUSENORM_LAMBDA { return last[r]; });
+      Write<false, false>(count - kChunk, count - (kReordered ? ragged : kChunk),
+                          [&](size_t r) FUSENORM_LAMBDA { return last[r]; });
     }
     loop();
     if (HWY_UNLIKELY(ragged != 0)) {
@@ -169,15 +182,16 @@ class StatBlockWriter {
     Pair z = {Normalized<kCentred, kSubtract>(s.a, row.mean, row.factor, row.shift),
               Normalized<kCentred, kSubtract>(s.b, row.mean, row.factor, row.shift)};
     if constexpr (std::is_same_v<W, AfterRounding<T>>) z = Codec<T>::Round(z);
-    if constexpr (kBiased) return {Fma(z.a, weight.a, bias.a), Fma(z.b, weight.b, bias.b)};
-    return {hn::Mul(z.a, weight.a), hn::Mul(z.b, weight.b)};
+    return Weighted<kBiased>(z, weight, bias);
   }
 
-  template <bool kPastCache, class Destination>
+  template <bool kPastCache, bool kBackwards, class Destination>
   HWY_INLINE void Write(size_t i, size_t column, const Destination& destination) const {
     FUSENORM_UNROLL
-    for (size_t k = 0; k < kChunk; k += kPairLanes) {
-      const Pair w = LoadParameter(parameters_.weight + column + k);
+    for (size_t pair = 0; pair < kPairs; ++pair) {
+      const size_t k = (kBackwards ? kPairs - 1 - pair : pair) * kPairLanes;
+      const Pair w =
+          LoadParameter(parameters_.weight + (kBiased ? column : column & parameters_.columns) + k);
       const Pair b = kBiased ? LoadParameter(parameters_.bias + column + k) : w;
       FUSENORM_UNROLL
       for (size_t r = 0; r < kRows; ++r) {
@@ -214,10 +228,10 @@ HWY_INLINE void WriteStatBlocks(const Unwritten<T>* rows, Parameters<W> paramete
     if constexpr (kStream || !kWriteBackwards) {
       for (size_t i = 0; i != whole; i += kChunk) {
         if constexpr (kStream) input_ahead.Fetch((whole + i) / 2, kChunk / 2);
-        writer(i);
+        writer.At(i);
       }
     } else {
-      for (size_t i = whole; i != 0; i -= kChunk) writer(i - kChunk);
+      for (size_t i = whole; i != 0; i -= kChunk) writer.template At<true>(i - kChunk);
     }
   });
 }
@@ -249,7 +263,7 @@ HWY_INLINE Sums ReadStatBlock(const Unread<T>& stat_block, float pivot, size_t c
       FUSENORM_UNROLL
       for (size_t k = 0; k < kChunk; k += kPairLanes) ragged(k);
     }
-    const Sums sums = SumStatBlock<T, kCentred, kSubtract>(
+    const Sums sums = SumStatBlock<T, kCentred, kSubtract, std::min<size_t>(kRuns, 1)>(
         StoredSum<T, kStream, kAddend>{stat_block}, last, count, pivot, before, after);
     if (HWY_UNLIKELY(count % kChunk != 0)) {
       StoreLast(last, stat_block.kept, count);
@@ -271,7 +285,7 @@ HWY_INLINE Sums WriteAndReadStatBlock(const Unwritten<T>& earlier, Parameters<W>
   const StatBlockWriter<T, W, kCentred, kSubtract, kStream, 1> writer(&earlier, parameters);
   const auto write = [&](size_t i) FUSENORM_LAMBDA {
     if constexpr (kStream) input_ahead.Fetch(i);
-    writer(i);
+    writer.At(i);
   };
   Sums sums;
   writer.Around(count, [&]() FUSENORM_LAMBDA {

@@ -76,7 +76,8 @@ struct Sinks {
     return {s[row] + column, y[row] + column, row_stats.scale(row)};
   }
   HWY_INLINE Parameters<W> ParametersAt(size_t row, size_t column) const {
-    return {weight[row] + column, bias[row] + column};
+    const bool ones = static_cast<const void*>(weight.data) == kOnes<T>.data();
+    return {weight[row] + column, bias[row] + column, ones ? 0 : SIZE_MAX};
   }
 };
 
@@ -88,15 +89,6 @@ HWY_INLINE void FindPivots(const Sources<T>& sources, const StatBlockOfRows& sta
     row_stats.pivot(stat_block.index + row) =
         kAdd ? PivotOf<T>(RoundedSum<T, kAddend>{unread}) : PivotOf<T>(PlainSource<T>{unread.x});
   }
-}
-
-// Calls run<kSubtract>(). Subtracting 0 changes no bits, so a loop that leaves it out is optional.
-template <bool kCentred, bool kWorthALoop, class Run>
-HWY_INLINE void SubtractingUnless(bool zero, const Run& run) {
-  if constexpr (kCentred && kWorthALoop) {
-    if (HWY_LIKELY(zero)) return run.template operator()<false>();
-  }
-  run.template operator()<kCentred>();
 }
 
 template <class T, bool kCentred, bool kAdd, bool kStream, Addend kAddend = Addend::kPlain>

@@ -175,7 +175,7 @@ HWY_INLINE bool NeedsNoOptions(const NormCall& call) {
 }
 
 // Gives y a chunk at a time, without a branch, for a call that NeedsNoOptions.
-template <bool kCentred, class W>
+template <bool kCentred, class W, bool kSubtract = kCentred>
 class PlainY {
  public:
   HWY_INLINE PlainY(const NormCall& call, size_t weight_column, const float* s, const Scale& scale)
@@ -189,7 +189,7 @@ class PlainY {
   HWY_INLINE Chunk operator()(size_t i) const {
     return MakeChunk([&](size_t k) FUSENORM_LAMBDA {
       const size_t at = i + k * kLanes;
-      const Floats z = Normalized<kCentred>(Widen(s_ + at), mean_, factor_, shift_);
+      const Floats z = Normalized<kCentred, kSubtract>(Widen(s_ + at), mean_, factor_, shift_);
       const Floats w = Widen(weight_ + at);
       return kCentred ? Fma(z, w, Widen(bias_ + at)) : hn::Mul(z, w);
     });

@@ -17,10 +17,10 @@ HWY_INLINE Lookahead NextRowOfX(const NormCall& call, size_t row, size_t column)
 
 // A per-token scale has to wait for the whole row, which goes through `buffer`. A fixed scale is
 // taken on trust, and the loop that uses it finds out whether it suited.
-template <bool kCentred, class W>
+template <bool kCentred, class W, bool kSubtract>
 HWY_NOINLINE bool Int8Row(const NormCall& call, size_t row, const float* s, const Scale& scale,
                           float* buffer) {
-  const PlainY<kCentred, W> y_at(call, 0, s, scale);
+  const PlainY<kCentred, W, kSubtract> y_at(call, 0, s, scale);
   const size_t count = call.cols;
   int8_t* codes = RowOf<int8_t>(call.y, row);
   Lookahead ahead = NextRowOfX(call, row, 0);
@@ -61,8 +61,10 @@ HWY_INLINE bool QuantizeWholeRow(const NormCall& call, size_t row, const float* 
       count % kChunk != 0 || !NeedsNoOptions(call) || call.part != nullptr) {
     return false;
   }
-  return VisitFloat(call.weight.type,
-                    [&]<class W>(W) { return Int8Row<kCentred, W>(call, row, s, scale, buffer); });
+  return VisitFloat(call.weight.type, [&]<class W>(W) {
+    return (scale.mean == 0 ? Int8Row<kCentred, W, false>
+                            : Int8Row<kCentred, W, kCentred>)(call, row, s, scale, buffer);
+  });
 }
 
 FUSENORM_END_TARGET

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include <cmath>
+
 #include "fusenorm/fusenorm.hpp"
 #include "tests/support/norm_problem.h"
 
@@ -70,6 +72,18 @@ TEST(Prepared, ALoneRowHasTheBitsOfTheLongWay) {
     if (i % 2 == 0) placement.run = [](const fusenorm_args& args) { return RunPrepared(args, 0); };
     const Outputs lone = Solve(problem, placement);
     ASSERT_TRUE(lone.y == full.y && lone.sum == full.sum) << i << ", " << problem.Describe();
+  }
+}
+
+// Here the root times the reciprocal rounds to another float than the root's reciprocal does.
+TEST(Prepared, AFactorAtATieIsRoundedAsInFloat64) {
+  for (const auto& [value, eps] : {std::pair(8.5f, 0x1.ba8804p-17f), {27.625f, 0x1.a157bp-17f}}) {
+    std::vector<float> x(32, value), y(32);
+    fusenorm_args args = fusenorm_args_init(FUSENORM_RMS_NORM, 1, 32, eps);
+    args.x.data = x.data(), args.y.data = y.data();
+    fusenorm::Run(args);
+    const double factor = 1 / std::sqrt(double{value} * value + eps);
+    EXPECT_THAT(y, testing::Each(value * static_cast<float>(factor)));
   }
 }
 

@@ -157,6 +157,27 @@ TEST(Backward, RandomCallsMatchFloat64AndTheGoldenHashOnAnyThreads) {
   ExpectGolden(kBackwardHash, hash);
 }
 
+// A call that wants one gradient takes the general loops.
+TEST(Backward, OrdinaryRowsOfOneTypeHaveTheBitsOfEachGradientAlone) {
+  Seeded random(3);
+  for (int i = 0; i < 24; ++i) {
+    const fusenorm_type type = random.FloatType();
+    const size_t rows = 2 + random.Below(20), cols = 32 * (1 + random.Below(20));
+    BackwardProblem problem{fusenorm_backward_args_init(kKinds[i % 2], rows, cols, 1e-5f),
+                            Noise(random, type, rows * cols), Noise(random, type, rows * cols),
+                            Noise(random, type, cols, 1)};
+    problem.result_type = type;
+    if (i % 4 < 2) problem.dsum = Noise(random, type, rows * cols);
+    const Runner run = [](const Args& call) { fusenorm::Run(call); };
+    const unsigned wanted = problem.args.kind == FUSENORM_LAYER_NORM ? 7 : 3;
+    const Gradients all = problem.Solve(RandomPlacement(random), run, wanted);
+    problem.weight = {FUSENORM_F32, problem.weight.values};
+    for (unsigned k = 0; (wanted >> k) != 0; ++k) {
+      ASSERT_TRUE(problem.Solve({}, run, 1u << k)[k] == all[k]) << i << ", " << k;
+    }
+  }
+}
+
 TEST(Backward, ALargeMeanOrHugeValuesStayWithin2eMinus6OfTheLargest) {
   Seeded random(1);
   constexpr size_t kRows = 70, kCols = 300;

@@ -43,6 +43,13 @@ def norm_backward(
     weight_offset: float,
     /,
 ) -> None: ...
+
+# These two allocate their results. `settings` are the kind, and those after the bias of `norm` in
+# torch/_autograd.py.
+def node_forward(
+    ctx: object, x: object, residual: object, weight: object, bias: object, settings: object, /
+) -> Any: ...
+def node_backward(ctx: object, dy: object, dsum: object, /) -> Any: ...
 def rms_norm_rope(
     x: object,
     weight: object,

@@ -11,12 +11,10 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arrays import Array, ArrayT, empty, is_tensor, require_array, tracked, writable
-from ._types import BLOCKS, DTYPES
+from ._types import BLOCKS, DTYPES, L2_NORM, LAYER_NORM, RMS_NORM
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-LAYER_NORM, RMS_NORM, L2_NORM = 0, 1, 2
 
 MOMENTS = np.dtype([("count", "u8"), ("mean", "f8"), ("m2", "f8")])
 """Welford's state for some values: how many, their mean, and their summed squared deviations."""
@@ -211,13 +209,13 @@ def _new_result(x: Any, axis: int, y_type: str | None) -> Any:
 
 def _is_for_autograd(kind: int, options: Any, x: Any, *others: Any) -> bool:
     """Whether a gradient may be wanted of the call, and the backward pass can give it."""
-    if kind == L2_NORM or not is_tensor(x):
+    torch = sys.modules.get("torch")
+    if kind == L2_NORM or torch is None or not isinstance(x, torch.Tensor):
         return False
     if options:
         if not _DIFFERENTIABLE.issuperset(options) or options.get("y_type") not in _FLOAT_TYPES:
             return False
         others = (*others, options.get("bias"))
-    torch = sys.modules["torch"]
     learned = x.requires_grad
     for each in others:
         if isinstance(each, torch.Tensor):

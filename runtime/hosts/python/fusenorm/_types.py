@@ -1,4 +1,4 @@
-"""The library's element types, by the names that `y_type` takes."""
+"""The library's kinds of norm, and its element types by the names that `y_type` takes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 from . import _native
 from ._arrays import empty, require_array, writable
 
+LAYER_NORM, RMS_NORM, L2_NORM = 0, 1, 2
 DTYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "i8": "int8"}
 # Each type's values and bytes, for one of it or a quant block. In the order of fusenorm_type.
 SIZES = {name: (values, size) for name, values, size in _native.types()}

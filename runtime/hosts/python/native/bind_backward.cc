@@ -7,7 +7,6 @@
 #include "runtime/hosts/python/native/rows.h"
 
 namespace fusenorm::python {
-namespace {
 
 void Backward(int kind, nb::handle x, nb::handle weight_array, nb::handle dy_array,
               nb::handle dsum_array, nb::handle dx_array, nb::handle dweight_array,
@@ -40,8 +39,6 @@ void Backward(int kind, nb::handle x, nb::handle weight_array, nb::handle dy_arr
   std::align(kLine, args.scratch_bytes, args.scratch, room);
   operands.Run([&](fusenorm_pool* pool) { Run(args, pool); });
 }
-
-}  // namespace
 
 void BindBackward(nb::module_& module) { DefineUnchecked(module, "norm_backward", Backward); }
 

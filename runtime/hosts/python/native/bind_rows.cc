@@ -146,6 +146,8 @@ Operand& CheckMoments(Operand& moments, size_t count) {
   return moments;
 }
 
+}  // namespace
+
 // With `moments_out`, computes the moments and nothing else.
 void Norm(int kind, nb::handle x, nb::handle residual_array, nb::handle weight_array,
           nb::handle bias_array, nb::handle out, nb::handle sum_out, nb::handle moments_out,
@@ -209,6 +211,8 @@ void Norm(int kind, nb::handle x, nb::handle residual_array, nb::handle weight_a
                     : fusenorm_compute_moments(&args, states_data, pool));
   });
 }
+
+namespace {
 
 void Merge(nb::handle into_array, nb::handle from_array) {
   Operands operands;

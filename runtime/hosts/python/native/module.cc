@@ -50,6 +50,7 @@ void Bind(nb::module_& module) {
 
   BindRows(module);
   BindBackward(module);
+  BindAutograd(module);
   BindRope(module);
   BindChannels(module);
   BindProduct(module);

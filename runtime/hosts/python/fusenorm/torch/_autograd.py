@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import is_grad_enabled
 from torch._C._functorch import is_legacy_batchedtensor
 
 from .. import _native
-from .._rows import LAYER_NORM
+from .._types import LAYER_NORM
 from ._modes import recorded, transformed
 
 
@@ -30,13 +31,12 @@ def norm(
     dtype: torch.dtype | None = None,
 ) -> Any:
     """y, or with a residual (y, sum), by the quickest route that loses nothing."""
-    arguments = kind, x, residual, weight, bias, eps, axis, weight_offset, round_normalized, dtype
-    if recorded():
-        results = _forward_op(*arguments)
-    elif torch.is_grad_enabled():
-        results = _Norm.apply(*arguments)
-    else:
-        results = _forward(*arguments)
+    if not (records := recorded()) and is_grad_enabled():
+        settings = kind, eps, axis, weight_offset, round_normalized, dtype
+        return _Norm.apply(x, residual, weight, bias, settings)
+    results = (_forward_op if records else _forward)(
+        kind, x, residual, weight, bias, eps, axis, weight_offset, round_normalized, dtype
+    )
     return results[0] if residual is None else tuple(results)
 
 
@@ -139,38 +139,36 @@ def remember(ctx: Any, inputs: Any, output: Any) -> None:
     ctx.learned = [each is not None and each.requires_grad for each in (x, residual, weight, bias)]
 
 
+def _needs_operators(dy: Tensor, dsum: Tensor | None) -> bool:
+    batched = is_legacy_batchedtensor(dy) or (dsum is not None and is_legacy_batchedtensor(dsum))
+    return batched or is_grad_enabled() or transformed()
+
+
 def gradients(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> list[Tensor | None]:
     """Of x, the residual, the weight and the bias."""
     kind, eps, axis, offset, dtype = ctx.settings
     of_x, of_residual, of_weight, of_bias = ctx.learned
     (s, weight), wanted = ctx.saved_tensors, [of_x or of_residual, of_weight, of_bias]
     run: Any = _backward_op if recorded() else _backward
-    batched = is_legacy_batchedtensor(dy) or (dsum is not None and is_legacy_batchedtensor(dsum))
-    if torch.is_grad_enabled() or batched or transformed():
+    if _needs_operators(dy, dsum):
         run = _differentiable_backward
     found = run(kind, s, weight, dy, dsum, eps, axis, offset, dtype, wanted)
     dbias, dweight = found.pop() if of_bias else None, found.pop() if of_weight else None
     return [found[0] if of_x else None, found[0] if of_residual else None, dweight, dbias]
 
 
-def _of_all_arguments(ctx: Any, *results: Any) -> tuple[Tensor | None, ...]:
-    return None, *gradients(ctx, *results), None, None, None, None, None
-
-
 _forward_op.register_autograd(
-    lambda ctx, results: _of_all_arguments(ctx, *results), setup_context=remember
+    lambda ctx, results: (None, *gradients(ctx, *results), *[None] * 5), setup_context=remember
 )
 
 
 class _Norm(torch.autograd.Function):
     """The operator's eager twin, which saves two trips through the dispatcher."""
 
-    @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        results = _forward(*arguments)
-        remember(ctx, arguments, results)
-        return tuple(results)
+    forward = staticmethod(_native.node_forward)
 
     @staticmethod
-    def backward(ctx: Any, *results: Any) -> tuple[Tensor | None, ...]:
-        return _of_all_arguments(ctx, *results)
+    def backward(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> Any:  # type: ignore[override]
+        if recorded() or _needs_operators(dy, dsum):
+            return *gradients(ctx, dy, dsum), None
+        return _native.node_backward(ctx, dy, dsum)

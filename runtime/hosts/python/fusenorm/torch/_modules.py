@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch._C import _get_tracing_state, is_grad_enabled
 from torch.compiler import is_compiling
 
-from .._rows import LAYER_NORM, RMS_NORM
+from .._types import LAYER_NORM, RMS_NORM
 from . import _ops
 from ._autograd import norm
 from ._modes import recorded, transformed, watched

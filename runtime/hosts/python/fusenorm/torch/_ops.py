@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from .. import _native
 from .._arrays import refuse_tangent
 from .._channels import GROUP_NORM
-from .._rows import LAYER_NORM, RMS_NORM
+from .._types import LAYER_NORM, RMS_NORM
 from ._autograd import dense, gradients, remember
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}

@@ -1,6 +1,6 @@
 // Chooses among a program's ways, and times calls.
 
-#include "bench/norms/harness/contender.h"
+#include "bench/driver/contender.h"
 
 #include <sys/resource.h>
 
@@ -22,8 +22,25 @@ double SecondsSince(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Calls for a warm-up's time, and three times unless that takes long. Returns the best time per
-// call, from batches that outlast reading the clock.
+Contender Try(Problem& problem, const Way& way) {
+  Contender contender{way.name, way.set_up(), problem.Bytes()};
+  problem.SpoilOutputs();
+  contender.call.run();
+  if (contender.call.collect) contender.call.collect();
+  contender.error = problem.Error();
+  contender.right = contender.error <= problem.Tolerance();
+  contender.seconds = BestSeconds(contender.call);
+  return contender;
+}
+
+long PageFaults() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_minflt + usage.ru_majflt;
+}
+
+}  // namespace
+
 double BestSeconds(const Call& call) {
   const Clock::time_point start = Clock::now();
   double best = 1e9;
@@ -37,27 +54,8 @@ double BestSeconds(const Call& call) {
   }
 }
 
-Contender Try(const Program& program, Workload& work, const Way& way) {
-  Contender contender{way.name, way.set_up()};
-  work.SpoilOutputs();
-  contender.call.run();
-  if (contender.call.collect) contender.call.collect();
-  contender.error = program.error(work);
-  contender.right = contender.error <= Tolerance(work);
-  contender.seconds = BestSeconds(contender.call);
-  return contender;
-}
-
-long PageFaults() {
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  return usage.ru_minflt + usage.ru_majflt;
-}
-
-}  // namespace
-
-Contender ChooseContender(const Program& program, Workload& work, int threads) {
-  const std::vector<Way> ways = program.ways(work, threads);
+Contender ChooseContender(Problem& problem, int threads) {
+  const std::vector<Way> ways = problem.Ways(threads);
   std::optional<Contender> best;
   const Way* best_way = nullptr;
   std::string refusal;
@@ -65,7 +63,7 @@ Contender ChooseContender(const Program& program, Workload& work, int threads) {
     if (best)
       best->call = {};  // Its threads, if it has its own, would spin against the next way's.
     try {
-      Contender next = Try(program, work, way);
+      Contender next = Try(problem, way);
       if (best &&
           std::tuple(!best->right, best->seconds) <= std::tuple(!next.right, next.seconds)) {
         continue;
@@ -88,22 +86,22 @@ void WarmUp(const Contender& contender) {
   if (contender.seconds < kLongCallSeconds) BestSeconds(contender.call);
 }
 
-void TimeCalls(benchmark::State& state, const Workload& work, Contender& contender) {
+void TimeCalls(benchmark::State& state, double idle_seconds, Contender& contender) {
   const long faults_before = PageFaults();
-  if (work.spec.idle_seconds == 0) {
+  if (idle_seconds == 0) {
     for ([[maybe_unused]] auto iteration : state) contender.call.run();
   } else {
     for ([[maybe_unused]] auto iteration : state) {
       // The caller stays busy, as a host does with serial work, so only the workers fall asleep.
       const Clock::time_point idle_start = Clock::now();
-      while (SecondsSince(idle_start) < work.spec.idle_seconds) benchmark::ClobberMemory();
+      while (SecondsSince(idle_start) < idle_seconds) benchmark::ClobberMemory();
       const Clock::time_point start = Clock::now();
       contender.call.run();
       state.SetIterationTime(SecondsSince(start));
     }
   }
   contender.page_faults += PageFaults() - faults_before;
-  state.SetBytesProcessed(state.iterations() * static_cast<int64_t>(work.bytes));
+  state.SetBytesProcessed(state.iterations() * static_cast<int64_t>(contender.bytes));
   state.SetLabel(contender.way);
 }
 

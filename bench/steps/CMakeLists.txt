@@ -1,0 +1,21 @@
+# The programs of the product's and attention's benchmarks. llama.cpp's ggml makes their operands.
+if(NOT TARGET ggml-fusenorm OR NOT FUSENORM_LLAMA_BIN OR NOT OpenMP_FOUND)
+  return()
+endif()
+
+# step_programs(<step> <contender>...) builds each <step>_<contender>.cc, as <step>_programs.
+function(step_programs step)
+  list(TRANSFORM ARGN PREPEND ${step}_)
+  add_custom_target(${step}_programs)
+  foreach(name IN LISTS ARGN)
+    add_executable(${name} EXCLUDE_FROM_ALL ${name}.cc)
+    target_link_libraries(${name} PRIVATE
+      bench_driver benchmark::benchmark fusenorm_kernels OpenMP::OpenMP_CXX ggml-cpu ggml-base)
+    target_link_directories(${name} PRIVATE ${FUSENORM_LLAMA_BIN})
+    target_include_directories(${name} SYSTEM PRIVATE
+      $<TARGET_PROPERTY:ggml-fusenorm,INTERFACE_INCLUDE_DIRECTORIES>)
+    add_dependencies(${step}_programs ${name})
+  endforeach()
+endfunction()
+
+step_programs(product ggml fusenorm limit)
