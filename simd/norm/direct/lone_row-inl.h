@@ -22,10 +22,13 @@ template <class T>
 inline constexpr LoneKernels kLoneKernelsOf = {};
 #else
 // A root and a reciprocal can run side by side. Their product is within five steps of a double from
-// InverseStd's result, and so rounds to the same float unless this holds.
-HWY_INLINE bool IsNearTieOfFloats(double value) {
+// InverseStd's result, and so rounds to the same float unless it is near a tie. If it is neither
+// huge nor NaN, sums that are not centred were Trustworthy.
+HWY_INLINE bool IsSafeFactor(double factor) {
   constexpr uint64_t kTie = 1 << 28, kSteps = 8;
-  return (std::bit_cast<uint64_t>(value) - (kTie - kSteps)) % (2 * kTie) <= 2 * kSteps;
+  const auto bits = std::bit_cast<uint64_t>(factor);
+  return bits <= std::bit_cast<uint64_t>(0x1p48) &&
+         (bits - (kTie - kSteps)) % (2 * kTie) > 2 * kSteps;
 }
 
 template <class T, bool kCentred>
@@ -69,7 +72,7 @@ fusenorm_status RunLoneRow(const LoneRow& row, const void* x, const void* residu
   const Sums sums =
       ReadStatBlock<kCentred, false, kAdd, false, kRuns>(unread, 0, width, NothingAlongside());
   if (kCentred && kAdd && PivotOf<T>(PlainSource<T>{s}) != 0) return FinishLoneRow(row, s, y);
-  if (!Trustworthy<kCentred>(sums, row.inverse_width, row.eps)) return FinishLoneRow(row, s, y);
+  if (kCentred && !Trustworthy(sums, row.inverse_width, row.eps)) return FinishLoneRow(row, s, y);
   // With a pivot of 0, and a spread that is not, these are MomentsOf, InverseStd and RowScaleOf.
   const double offset = sums.d * row.inverse_width, mean = 0.0 + offset;
   const double m2 = kCentred ? sums.d2 - sums.d * offset : sums.d2;
@@ -77,7 +80,7 @@ fusenorm_status RunLoneRow(const LoneRow& row, const void* x, const void* residu
     return FinishLoneRow(row, s, y);
   const double spread = m2 * row.per_value + row.eps;
   const double factor = kCentred ? 1 / std::sqrt(spread) : std::sqrt(spread) * (1 / spread);
-  if (!kCentred && IsNearTieOfFloats(factor)) return FinishLoneRow(row, s, y);
+  if (!kCentred && !IsSafeFactor(factor)) return FinishLoneRow(row, s, y);
   WriteLoneRow<T, kCentred>(row, s, static_cast<float>(factor), static_cast<float>(-mean * factor),
                             static_cast<T*>(y));
   return FUSENORM_OK;

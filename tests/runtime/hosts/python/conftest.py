@@ -1,3 +1,5 @@
+import importlib
+
 import pytest
 from fusenorm import _native
 
@@ -9,4 +11,7 @@ def calls(monkeypatch):
     for name in ("norm", "channel_norm"):
         real = getattr(_native, name)
         monkeypatch.setattr(_native, name, lambda *a, real=real: seen.append(real(*a)))
+    node = importlib.import_module("fusenorm.torch._autograd")._Norm
+    forward = staticmethod(lambda *a: seen.append(None) or _native.node_forward(*a))
+    monkeypatch.setattr(node, "forward", forward)
     return seen

@@ -22,8 +22,10 @@ SHARES = {torch.float32: 2e-6, torch.float16: 2**-10, torch.bfloat16: 2**-7}
 @pytest.fixture
 def backwards(monkeypatch):
     """Grows by one whenever the backward kernel runs."""
-    seen, real = [], _native.norm_backward
-    monkeypatch.setattr(_native, "norm_backward", lambda *a: seen.append(real(*a)))
+    seen = []
+    for name in ("norm_backward", "node_backward"):
+        real = getattr(_native, name)
+        monkeypatch.setattr(_native, name, lambda *a, real=real: seen.append(None) or real(*a))
     return seen
 
 
