@@ -20,6 +20,7 @@ HOSTS = (
     "ggml",
     "llama",
     "product",
+    "attention",
     "mpi",
 )
 _SUITES = {
@@ -77,7 +78,7 @@ def parse_options(arguments: Sequence[str]) -> Namespace:
     add("--build-only", action="store_true", help="install and build, and time nothing")
     if suite == "hosts":
         add("hosts", nargs="*", type=_names(HOSTS), help=f"default: {' '.join(HOSTS)}")
-        cases = "only matching cases of llama and product"
+        cases = "only matching cases of llama, product and attention"
         add("--filter", type=_pattern, default="", metavar="REGEX", help=cases)
         add("--docs", action="store_true", help="record the samples in bench/results/ and the docs")
     else:

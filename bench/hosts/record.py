@@ -2,6 +2,7 @@
 
 A case is named "ROW, COLUMN". A page asks for a table with `<!-- figures: REGEX -->`, and ends it
 with `<!-- end -->`. The table has the cases that match, with our gain over the first variant.
+After `REGEX over A, B` each cell has our gains over those variants instead.
 """
 
 import json
@@ -14,10 +15,15 @@ from statistics import geometric_mean, median
 from bench.driver.machine import describe_machine
 from bench.driver.markdown import Row, paragraphs, ratio, tables
 
-PAGES = {"llama": "docs/llama-cpp.md", "product": "docs/steps.md", "backward": "docs/pytorch.md"}
+PAGES = {
+    "llama": "docs/llama-cpp.md",
+    "product": "docs/steps.md",
+    "attention": "docs/attention.md",
+    "backward": "docs/pytorch.md",
+}
 LIMIT = "the limit"
 Samples = dict[str, list[float]]  # By variant: the peer's, ours, and perhaps others.
-_FIGURES = re.compile(r"(<!-- figures: (.*?) -->\n).*?(?=<!-- end -->)", re.DOTALL)
+_FIGURES = re.compile(r"(<!-- figures: (.*?)(?: over (.*?))? -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
 def gain(theirs: Sequence[float], ours: Sequence[float]) -> float:
@@ -43,18 +49,21 @@ def save(host: str, output: str, root: Path) -> None:
     path.write_text(f'{{"machine": {json.dumps(machine)}, "cases": {{\n{lines}\n}}}}\n')
 
 
-def table(machine: str, cases: dict[str, Samples]) -> str:
+def table(machine: str, cases: dict[str, Samples], rivals: Sequence[str]) -> str:
     rows: dict[str, Row] = {}
-    columns: dict[str, list[float]] = {}
+    columns: dict[str, list[list[float]]] = {}
     for case, samples in cases.items():
         name, column = case.split(", ", 1)
-        theirs, ours, *_ = samples.values()
-        columns.setdefault(column, []).append(gain(theirs, ours))
+        first, ours, *_ = samples.values()
+        gains = [gain(theirs, ours) for theirs in [samples[each] for each in rivals] or [first]]
+        columns.setdefault(column, []).append(gains)
         share = f" ({gain(samples[LIMIT], ours):.0%})" if LIMIT in samples else ""
-        rows.setdefault(name, {machine: name})[column] = ratio(columns[column][-1]) + share
+        rows.setdefault(name, {machine: name})[column] = " / ".join(map(ratio, gains)) + share
     if len(rows) > 1:
-        means = {column: ratio(geometric_mean(gains)) for column, gains in columns.items()}
-        rows[""] = {machine: "Geometric mean"} | means
+        rows[""] = {machine: "Geometric mean"} | {
+            column: " / ".join(ratio(geometric_mean(each)) for each in zip(*gains, strict=True))
+            for column, gains in columns.items()
+        }
     return tables(rows.values())
 
 
@@ -63,10 +72,11 @@ def page(host: str, root: Path) -> str:
     runs = [json.loads(path.read_text()) for path in files]
 
     def figures(match: re.Match[str]) -> str:
-        made = (
-            table(run["machine"], {k: v for k, v in run["cases"].items() if re.search(match[2], k)})
-            for run in runs
-        )
+        rivals = match[3].split(", ") if match[3] else []
+        made = []
+        for run in runs:
+            cases = {k: v for k, v in run["cases"].items() if re.search(match[2], k)}
+            made.append(table(run["machine"], cases, rivals))
         return f"{match[1]}{paragraphs(*made)}\n"
 
     return _FIGURES.sub(figures, (root / PAGES[host]).read_text())

@@ -22,6 +22,7 @@ from . import record
 _OWN_PROGRAMS = {
     "llama": [sys.executable, "-m", "bench.hosts.time_llama"],
     "product": [sys.executable, "-m", "bench.steps", "product"],
+    "attention": [sys.executable, "-m", "bench.steps", "attention"],
     "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
     # bench/run exports the function.
     "mpi": ["bash", "-c", 'run_ranks 2 "$0"', f"{PROGRAMS}/hosts/time_mpi"],

@@ -10,12 +10,13 @@ import re
 import subprocess
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
 from bench.driver.machine import CORES
-from bench.driver.turns import rotation
+from bench.driver.turns import Worker, rotation
 from bench.models.cases import FOLDER, MODELS
 from bench.models.workers import gguf_of
 
@@ -41,8 +42,15 @@ SMALL_WORKS = {
     "batch of 4": Work(4, repetitions=45, rounds=9),
     "decoding at 2,048": Work(0, 32, 2048, rounds=3),
 }
+# At a depth of 8,192: the tokens of a step, the steps of a turn, and the rounds.
+DEEP_WORKS = {"prompt": (512, 1, 3), "decoding": (1, 8, 9)}
+DEEP_FILES = {("smollm2", "Q8_0"): ("F16", "Q8_0"), ("8B", "Q4_K_M"): ("F16", "Q8_0")}
 STOCK = {"stock, -fa on": "on", "stock, -fa off": "off"}
 PLUGINS = {"plug-in": "FUSENORM_LLAMA_PLUGIN", "earlier plug-in": "FUSENORM_LLAMA_EARLIER"}
+
+
+def environment_of(variant: str) -> dict[str, str]:
+    return {"GGML_BACKEND_PATH": os.environ[PLUGINS[variant]]} if variant in PLUGINS else {}
 
 
 def seconds_a_token(path: Path, work: Work, variant: str) -> float:
@@ -52,8 +60,8 @@ def seconds_a_token(path: Path, work: Work, variant: str) -> float:
         f"{os.environ['LLAMA_BIN']}/llama-bench",
         *(str(w) for o in options.items() for w in o),
     ]
-    plugin = {"GGML_BACKEND_PATH": os.environ[PLUGINS[variant]]} if variant in PLUGINS else {}
-    done = subprocess.run(command, env=os.environ | plugin, capture_output=True, check=True)
+    environment = os.environ | environment_of(variant)
+    done = subprocess.run(command, env=environment, capture_output=True, check=True)
     (result,) = json.loads(done.stdout)
     if ("fusenorm" in result["backends"]) != (variant in PLUGINS):
         raise RuntimeError(f"{variant} ran on {result['backends']}: {done.stderr.decode()}")
@@ -68,10 +76,37 @@ def cases() -> Iterator[tuple[str, str, str, Work]]:
     yield from ((*file, *work) for file in SMALL_FILES for work in SMALL_WORKS.items())
 
 
-def samples(name: str, kind: str, work: Work) -> dict[str, list[float]]:
-    """Stock comes first, and counts at its better setting."""
+def file_of(name: str, kind: str) -> Path:
     model = next((model for model in MODELS if model.name == name), None)
-    path = gguf_of(model, kind) if model else shapes.shape_file(kind)
+    return gguf_of(model, kind) if model else shapes.shape_file(kind)
+
+
+def deep_samples(
+    path: Path, caches: tuple[str, ...]
+) -> Iterator[tuple[str, dict[str, list[float]]]]:
+    """Every cache takes its turns in the same rounds. Stock has flash attention."""
+    variants = ["stock", *(each for each, variable in PLUGINS.items() if variable in os.environ)]
+    with ExitStack() as stack:
+        workers = {}
+        for cache in caches:
+            state = path.with_suffix(f".{cache}.state")
+            # The plug-in starts first, and so fills the cache. An earlier one has only the first.
+            for variant in [*variants[1:2], "stock", *variants[2:] * (cache == caches[0])]:
+                command = [sys.executable, "-m", "bench.hosts.deep_worker", path, cache, state]
+                worker = Worker(variant, command, environment_of(variant))
+                workers[cache, variant] = stack.enter_context(closing(worker))
+                worker.ask("0 0")
+        for title, (tokens, steps, rounds) in DEEP_WORKS.items():
+            seconds: dict[tuple[str, str], list[float]] = {each: [] for each in workers}
+            for _, each in rotation(list(workers), range(rounds)):
+                seconds[each].append(workers[each].ask(f"{tokens} {steps}"))
+            for cache in caches:
+                found = {v: seconds[cache, v] for v in variants if (cache, v) in seconds}
+                yield f"{title} on {cache}", found
+
+
+def samples(path: Path, work: Work) -> dict[str, list[float]]:
+    """Stock comes first, and counts at its better setting."""
     plugins = [variant for variant, variable in PLUGINS.items() if variable in os.environ]
     on, off = STOCK
     seconds: dict[str, list[float]] = {variant: [] for variant in (on, *plugins, off)}
@@ -85,4 +120,9 @@ if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
     for name, kind, title, work in cases():
         if re.search("".join(sys.argv[1:]), case := f"{name} {kind}, {title}"):
-            print(json.dumps({"case": case, "seconds": samples(name, kind, work)}), flush=True)
+            seconds = samples(file_of(name, kind), work)
+            print(json.dumps({"case": case, "seconds": seconds}), flush=True)
+    for (name, kind), caches in DEEP_FILES.items():
+        if re.search("".join(sys.argv[1:]), row := f"deep {name} {kind}"):
+            for column, seconds in deep_samples(file_of(name, kind), caches):
+                print(json.dumps({"case": f"{row}, {column}", "seconds": seconds}), flush=True)

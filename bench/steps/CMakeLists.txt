@@ -19,3 +19,10 @@ function(step_programs step)
 endfunction()
 
 step_programs(product ggml fusenorm limit)
+if(FUSENORM_TORCH_INCLUDE AND FUSENORM_TORCH_LIB)
+  step_programs(attention ggml aten fusenorm limit)
+  target_include_directories(attention_aten SYSTEM PRIVATE ${FUSENORM_TORCH_INCLUDE})
+  target_link_libraries(attention_aten PRIVATE
+    ${FUSENORM_TORCH_LIB}/libtorch_cpu.so ${FUSENORM_TORCH_LIB}/libc10.so)
+  target_link_options(attention_aten PRIVATE LINKER:--allow-shlib-undefined)
+endif()

@@ -10,29 +10,36 @@ from bench.driver.machine import CORES
 from bench.driver.programs import Program
 from bench.driver.turns import rotation
 
-ROUNDS = 9
+ROUNDS = {"product": 9, "attention": 5}
 # Each variant's name and its program. The peer comes first, and then ours.
-VARIANTS = {"product": {"ggml": "ggml", "fusenorm": "fusenorm", "the limit": "limit"}}
+_BOTH = {"ggml": "ggml", "fusenorm": "fusenorm", "the limit": "limit"}
+VARIANTS = {"product": _BOTH, "attention": _BOTH | {"PyTorch": "aten", "float": "fusenorm"}}
 
 
-def samples(programs: list[Program], case: str) -> dict[str, list[float]]:
+def samples(programs: list[Program], case: str, rounds: int) -> dict[str, list[float]]:
     seconds: dict[str, list[float]] = {}
-    for _, program in rotation([each for each in programs if case in each.cases], range(ROUNDS)):
+    for _, program in rotation(programs, range(rounds)):
         if not (timing := program.take_turn(case)).right:
             sys.exit(f"{program.name} at {case}: {timing.unsupported or 'a wrong answer'}")
         seconds.setdefault(program.name, []).append(timing.median)
     return seconds
 
 
+def start(name: str, file: str) -> Program:
+    environment = {"FUSENORM_BENCH_FLOAT": "1"} if name == "float" else {}
+    return Program(name, PROGRAMS / "steps" / file, [CORES], "", **environment)
+
+
 def main(step: str, pattern: str) -> None:
     with ExitStack() as stack:
         programs = [
-            stack.enter_context(closing(Program(name, PROGRAMS / f"steps/{step}_{file}", [CORES])))
+            stack.enter_context(closing(start(name, f"{step}_{file}")))
             for name, file in VARIANTS[step].items()
         ]
         for case in programs[1].cases:
             if re.search(pattern, name := case.rpartition("/")[0]):
-                print(json.dumps({"case": name, "seconds": samples(programs, case)}), flush=True)
+                seconds = samples(programs, case, ROUNDS[step])
+                print(json.dumps({"case": name, "seconds": seconds}), flush=True)
 
 
 if __name__ == "__main__":

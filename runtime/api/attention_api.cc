@@ -16,6 +16,14 @@ fusenorm_status fusenorm_attention_scratch_bytes(const fusenorm_attention_args* 
   });
 }
 
+fusenorm_status fusenorm_attention_workspace_bytes(const fusenorm_attention_args* args,
+                                                   size_t threads, size_t* bytes) {
+  return Guard([&] {
+    fusenorm::RequireNonNull(bytes, "bytes");
+    *bytes = fusenorm::AttentionWorkspaceBytes(ReadSized(args, "args"), threads);
+  });
+}
+
 fusenorm_status fusenorm_run_attention(const fusenorm_attention_args* args, fusenorm_pool* pool) {
   return Guard([&] { fusenorm::RunAttention(ReadSized(args, "args"), pool); });
 }

@@ -5,14 +5,14 @@
 #include "runtime/ops/attention_checks.h"
 #include "runtime/ops/operands.h"
 #include "runtime/parallel/shard.h"
+#include "runtime/parallel/workspace.h"
 
 namespace fusenorm {
 namespace {
 
 using simd::AttentionCall;
-
-// More queries than this make enough shards by themselves.
-constexpr size_t kMostQueriesToSplitKeys = 8;
+using simd::AttentionMethod;
+using simd::kMostQueriesToSplitKeys;
 
 size_t ScratchBytes(const AttentionCall& call) {
   if (call.queries > kMostQueriesToSplitKeys) return 0;
@@ -24,45 +24,64 @@ size_t EstimatedNanos(const AttentionCall& call) {
   const size_t keys = call.SeenBy(call.queries - 1).size() + 1;
   // Bringing a key costs about as much as using it for this many queries.
   constexpr size_t kCostOfKey = 8;
-  return DivCeil(call.kv_heads * call.head_dim * keys, 32) * (call.queries_of_head() + kCostOfKey);
+  return DivCeil(call.kv_heads * (call.head_dim + call.value_dim) * keys, 64) *
+         (call.queries_of_head() + kCostOfKey);
+}
+
+struct Choice {
+  const AttentionMethod* method;
+  size_t workspace_bytes;  // For one thread.
+  bool is_for_few;
+};
+
+Choice MethodOf(const AttentionCall& call, bool has_workspace) {
+  const simd::AttentionKernels& kernels = simd::ActiveAttentionKernels();
+  if (call.narrow != 0) {
+    if (const AttentionMethod* few = kernels.for_few_queries(call)) return {few, 0, true};
+    const AttentionMethod* shorts = has_workspace ? kernels.in_shorts(call) : nullptr;
+    if (shorts != nullptr) return {shorts, kernels.workspace_bytes(call), false};
+  }
+  return {kernels.usual, 0, false};
 }
 
 // How a call is shared among `shards`: by queries, or by key blocks, which a second stage merges.
 class Sharing {
  public:
   Sharing(const AttentionCall& call, size_t shards)
-      : call_(call), shards_(shards), key_blocks_(call.KeyBlocksOf({0, call.queries})) {
-    const size_t queries = call.queries_of_head();
-    const size_t most = kernels_.most_queries(call.head_dim);
-    const bool even = call.kv_heads * DivCeil(queries, most) % shards == 0;
-    const size_t needed = ScratchBytes(call);
-    splits_keys_ = !even && key_blocks_.size() > 1 && needed != 0 && call.scratch_bytes >= needed;
-    // Whole tiles, unless there are too few to go round.
-    const size_t pieces = std::max(DivCeil(queries, most), (shards - 1) / call.kv_heads + 1);
-    piece_ = DivCeil(queries, std::min(pieces, queries));
-    if (piece_ > kernels_.tile_rows) piece_ = RoundUp(piece_, kernels_.tile_rows);
+      : call_(call),
+        choice_(MethodOf(call, call.workspace != nullptr)),
+        shards_(shards),
+        key_blocks_(call.KeyBlocksOf({0, call.queries})) {
+    const size_t queries = call.queries_of_head(), most = choice_.method->most_queries(call);
+    const size_t pieces = call.kv_heads * DivCeil(queries, most), needed = ScratchBytes(call);
+    // With states, the method for few queries reads all the heads as one stream.
+    const bool gains = choice_.is_for_few ? call.kv_heads > 1 || shards > 1 : pieces % shards != 0;
+    splits_keys_ = gains && key_blocks_.size() > 1 && needed != 0 && call.scratch_bytes >= needed;
+    // The usual method takes any queries, if there are too few tiles to go round.
+    unit_ = choice_.method->unit;
+    if (choice_.method == kernels_.usual && call.kv_heads * DivCeil(queries, unit_) < shards)
+      unit_ = 1;
+    units_ = DivCeil(queries, unit_);
+    turns_ = DivCeil(call.kv_heads * units_, most / unit_ * shards);
+    if (call.causal != 0 && shards > 1 && units_ > 1) turns_ = RoundUp(turns_, 2);
   }
 
   bool splits_keys() const { return splits_keys_; }
 
-  void Run(size_t shard) const {
-    if (splits_keys_) {
-      const size_t count = key_blocks_.size();
-      ForEachRowOf(
-          ShardOf(call_.kv_heads * count, shard, shards_), count, [&](size_t head, Range part) {
-            kernels_.attend_in_part(call_, head,
-                                    {key_blocks_.begin + part.begin, key_blocks_.begin + part.end});
-          });
-      return;
+  Workspace WorkspaceFor(size_t threads) const {
+    const size_t needed = Workspace::BytesFor(choice_.workspace_bytes, threads);
+    if (call_.workspace_bytes < needed) {
+      Fail(FUSENORM_INVALID_ARGUMENT,
+           "workspace_bytes is %zu: this call needs %zu on %zu threads, or a null workspace",
+           call_.workspace_bytes, needed, threads);
     }
-    // Later queries of a causal call see more keys, so the shards take turns.
-    const size_t queries = call_.queries_of_head();
-    const size_t pieces = DivCeil(queries, piece_);
-    const size_t total = call_.kv_heads * pieces;
-    for (size_t i = shard; i < total; i += std::min(shards_, total)) {
-      const size_t first = i % pieces * piece_;
-      kernels_.attend(call_, i / pieces, {first, std::min(first + piece_, queries)});
-    }
+    return {call_.workspace, choice_.workspace_bytes, threads};
+  }
+
+  void Run(size_t shard, Workspace& workspace, size_t thread) const {
+    workspace.Await(thread, [&](std::byte* memory) {
+      splits_keys_ ? RunKeys(shard, memory) : RunQueries(shard, memory);
+    });
   }
 
   void Merge(size_t shard, size_t shards) const {
@@ -72,21 +91,59 @@ class Sharing {
   }
 
  private:
+  void RunKeys(size_t shard, std::byte* workspace) const {
+    const size_t heads = call_.kv_heads, blocks = key_blocks_.size();
+    const Range share = ShardOf(heads * blocks, shard, shards_);
+    const auto run = [&](Range kv_heads, Range part) {
+      choice_.method->attend_in_part(call_, kv_heads,
+                                     {key_blocks_.begin + part.begin, key_blocks_.begin + part.end},
+                                     workspace);
+    };
+    if (!choice_.is_for_few)
+      return ForEachRowOf(share, blocks, [&](size_t head, Range part) {
+        run({head, head + 1}, part);
+      });
+    const Range whole{DivCeil(share.begin, heads), share.end / heads};
+    ForEachRowOf(share, heads, [&](size_t block, Range part) {
+      if (part.size() < heads) return run(part, {block, block + 1});
+      if (block == whole.begin) run(part, whole);
+    });
+  }
+
+  // Later queries of a causal call see more keys, so the shards take turns, forwards and then back.
+  void RunQueries(size_t shard, std::byte* workspace) const {
+    for (size_t turn = 0; turn < turns_; ++turn) {
+      const size_t part = turn * shards_ + (turn % 2 == 0 ? shard : shards_ - 1 - shard);
+      ForEachRowOf(ShardOf(call_.kv_heads * units_, part, turns_ * shards_), units_,
+                   [&](size_t head, Range units) {
+                     choice_.method->attend(call_, head,
+                                            {units.begin * unit_,
+                                             std::min(units.end * unit_, call_.queries_of_head())},
+                                            workspace);
+                   });
+    }
+  }
+
   const simd::AttentionKernels& kernels_ = simd::ActiveAttentionKernels();
   const AttentionCall& call_;
+  Choice choice_;
   size_t shards_;
   Range key_blocks_;
   bool splits_keys_;
-  size_t piece_;  // Queries that are taken together.
+  size_t unit_;   // Queries that stay together.
+  size_t units_;  // Of a KV head.
+  size_t turns_;
 };
 
 void Run(const AttentionCall& call, Pool* pool) {
-  const size_t nanos = EstimatedNanos(call);
+  const size_t nanos = EstimatedNanos(call), threads = pool == nullptr ? 1 : pool->threads;
   // Few queries make shards that are all alike, and whose streams are better long.
   const size_t shards = call.queries <= kMostQueriesToSplitKeys ? ThreadsFor(pool, nanos)
                                                                 : ShardCount(pool, SIZE_MAX, nanos);
   const Sharing sharing(call, shards);
-  ForEachShard(pool, shards, nanos, [&](size_t shard) { sharing.Run(shard); });
+  Workspace workspace = sharing.WorkspaceFor(threads);
+  ForEachShard(pool, shards, nanos,
+               [&](size_t shard) { sharing.Run(shard, workspace, shard * threads / shards); });
   if (!sharing.splits_keys()) return;
   const size_t merge_nanos = ScratchBytes(call) / 16;
   const size_t mergers = ShardCount(pool, call.queries * call.heads, merge_nanos);
@@ -110,6 +167,12 @@ size_t AttentionScratchBytes(const fusenorm_attention_args& args) {
   return ScratchBytes(ResolveAttentionShape(args));
 }
 
+size_t AttentionWorkspaceBytes(const fusenorm_attention_args& args, size_t threads) {
+  if (threads == 0) Fail(FUSENORM_INVALID_ARGUMENT, "threads is 0: it must be at least 1");
+  return Workspace::BytesFor(
+      MethodOf(ResolveAttentionShape(args), /*has_workspace=*/true).workspace_bytes, threads);
+}
+
 void RunAttention(const fusenorm_attention_args& args, Pool* pool) {
   const AttentionCall call = ResolveAttention(args);
   if (call.queries != 0) Run(call, pool);
@@ -119,7 +182,10 @@ void RunAttentionShard(const fusenorm_attention_args& args, size_t index, size_t
   CheckShard(index, count);
   const AttentionCall call = ResolveAttention(args);
   const DefaultFloatMode mode;
-  if (call.queries != 0) Sharing(call, count).Run(index);
+  if (call.queries == 0) return;
+  const Sharing sharing(call, count);
+  Workspace workspace = sharing.WorkspaceFor(1);
+  sharing.Run(index, workspace, 0);
 }
 
 void FinishAttentionShard(const fusenorm_attention_args& args, size_t index, size_t count) {
@@ -151,7 +217,7 @@ void RunAttentionOfEach(const fusenorm_attention_args& args, std::span<const siz
         const AttentionCall call = SequenceOf(all, first, length, keys[i]);
         const Range part{std::max(share.begin, start) - start, std::min(share.end, end) - start};
         ForEachRowOf(part, length, [&](size_t head, Range tokens) {
-          kernels.attend(call, head, {tokens.begin * group, tokens.end * group});
+          kernels.usual->attend(call, head, {tokens.begin * group, tokens.end * group}, nullptr);
         });
       }
       first += length;

@@ -13,6 +13,7 @@
 namespace fusenorm {
 
 size_t AttentionScratchBytes(const fusenorm_attention_args& args);
+size_t AttentionWorkspaceBytes(const fusenorm_attention_args& args, size_t threads);
 
 void RunAttention(const fusenorm_attention_args& args, Pool* pool);
 void RunAttentionShard(const fusenorm_attention_args& args, size_t index, size_t count);

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <new>
 #include <span>
+#include <thread>
 
 #include "simd/base/failure.h"
 #include "simd/base/rounding.h"
@@ -45,6 +46,18 @@ class Workspace {
       return taken.store(false, std::memory_order_release);
     }
     use(std::span<std::byte>());
+  }
+
+  // For a task that cannot do without: it waits for a part, if there are any. Otherwise it gets
+  // null.
+  template <class Use>
+  void Await(size_t preferred, const Use& use) {
+    for (bool done = false; !done;) {
+      Lend(preferred, [&](std::span<std::byte> part) {
+        done = !part.empty() || parts_ == 0;
+        done ? use(part.data()) : std::this_thread::yield();
+      });
+    }
   }
 
  private:

@@ -1,171 +1,154 @@
-// Merges key blocks into each query's result: as they are computed, or from the scratch.
+// The usual method, in float32 panels, and the end of every method.
 
 #include "simd/attention/attention.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 #include "simd/attention/key_block-inl.h"
+#include "simd/attention/results-inl.h"
+#include "simd/quant/row-inl.h"
 
 FUSENORM_BEGIN_TARGET
 namespace {
 
-constexpr size_t kResultFloats = kMostQueries * 128;
 // A wider head is taken in ranges of columns, each of which computes the scores again.
 constexpr size_t kMostCols = kResultFloats / kTileRows / kChunk * kChunk;
 
-size_t MostQueries(size_t head_dim) {
-  const size_t fit = kResultFloats / RoundUp(std::min(head_dim, kMostCols), kChunk);
+size_t MostQueries(const AttentionCall& call) {
+  const size_t fit = kResultFloats / RoundUp(std::min(call.value_dim, kMostCols), kChunk);
   return std::min(kMostQueries, fit / kTileRows * kTileRows);
 }
 
-// Some columns of some queries' results, over the key blocks so far.
-class Results {
- public:
-  HWY_INLINE Results(Range queries, Range cols)
-      : queries_(queries), cols_(cols), stride_(RoundUp(cols.size(), kChunk)) {
-    std::fill_n(sums_, queries.size() * stride_, 0.0f);
-  }
+using Piece = QuerySet(const AttentionCall& call, size_t kv_head, Range queries, Range cols,
+                       Range key_blocks);
 
-  // Brings the next key block and all before it to the same peak. Add then takes its sums.
-  HWY_INLINE void Merge(const Softmaxes& next) {
-    for (size_t r = 0; r < queries_.size(); r += kLanes) {
-      const Floats old_peak = hn::Load(df, so_far_.peak + r);
-      const Floats next_peak = hn::Load(df, next.peak + r);
-      const Floats peak = hn::Max(old_peak, next_peak);
-      const Floats of_old = ExpNonPositive(hn::Sub(old_peak, peak));
-      const Floats of_next = ExpNonPositive(hn::Sub(next_peak, peak));
-      const Floats added = hn::Mul(hn::Load(df, next.total + r), of_next);
-      hn::Store(Fma(hn::Load(df, so_far_.total + r), of_old, added), df, so_far_.total + r);
-      hn::Store(peak, df, so_far_.peak + r);
-      hn::Store(of_old, df, of_old_ + r);
-      hn::Store(of_next, df, of_next_ + r);
-    }
-  }
-
-  HWY_INLINE void Add(size_t r, size_t col, const Chunk& next) {
-    float* sums = sums_ + r * stride_ + col - cols_.begin;
-    StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
-                 return Fma(hn::Load(df, sums + k * kLanes), hn::Set(df, of_old_[r]),
-                            hn::Mul(next.v[k], hn::Set(df, of_next_[r])));
-               }),
-               sums);
-  }
-
-  HWY_NOINLINE void Write(const AttentionCall& call, size_t kv_head) {
-    for (size_t r = 0; r < queries_.size(); ++r) {
-      const Floats total = hn::Set(df, so_far_.total[r] == 0 ? 1 : so_far_.total[r]);
-      for (size_t c = 0; c < stride_; c += kLanes) {
-        float* sum = sums_ + r * stride_ + c;
-        // Adding 0 clears the sign of a zero, which hidden keys can change.
-        hn::Store(hn::Add(hn::Div(hn::Load(df, sum), total), hn::Zero(df)), df, sum);
-      }
-    }
-    const size_t group = call.group();
-    const TypeInfo& info = InfoOf(call.y.type);
-    const size_t head_bytes = info.BytesOf(call.head_dim);
-    auto* y = static_cast<std::byte*>(call.y.data) + kv_head * group * head_bytes +
-              info.BytesOf(cols_.begin);
-    // Quantizing is quicker in bulk.
-    QuantBlockQ8_0 quantized[kResultFloats / kChunk];
-    if (!IsFloat(call.y.type)) NarrowRow(sums_, queries_.size() * stride_, call.y.type, quantized);
-    size_t token = queries_.begin / group, head = queries_.begin % group;
-    for (size_t r = 0; r < queries_.size(); ++r) {
-      std::byte* to = y + token * call.y.stride + head * head_bytes;
-      if (IsFloat(call.y.type)) {
-        NarrowRow(sums_ + r * stride_, cols_.size(), call.y.type, to);
-      } else {
-        std::copy_n(quantized + r * stride_ / kChunk, stride_ / kChunk,
-                    reinterpret_cast<QuantBlockQ8_0*>(to));
-      }
-      if (++head == group) head = 0, ++token;
-    }
-  }
-
- private:
-  HWY_ALIGN float sums_[kResultFloats];  // Not yet divided by the totals.
-  HWY_ALIGN float of_old_[kMostQueries];
-  HWY_ALIGN float of_next_[kMostQueries];
-  Softmaxes so_far_;
-  Range queries_;
-  Range cols_;
-  size_t stride_;
-};
-
-// Calls visit(queries, cols, key_blocks) for pieces that fit a Results.
-template <class Visitor>
-HWY_INLINE void ForEachPiece(const AttentionCall& call, Range all, const Visitor& visit) {
-  const size_t most = MostQueries(call.head_dim);
+// For pieces that fit a Results.
+void ForEachPiece(const AttentionCall& call, size_t kv_head, Range all, Piece* piece) {
+  const size_t most = MostQueries(call);
   for (size_t first = all.begin; first < all.end; first += most) {
     const Range queries{first, std::min(first + most, all.end)};
     const Range key_blocks =
         call.KeyBlocksOf({first / call.group(), DivCeil(queries.end, call.group())});
-    for (size_t col = 0; col < call.head_dim; col += kMostCols) {
-      visit(queries, Range{col, std::min(col + kMostCols, call.head_dim)}, key_blocks);
+    QuerySet overflowed = 0;
+    for (size_t col = 0; col < call.value_dim; col += kMostCols) {
+      overflowed |= piece(call, kv_head, queries,
+                          Range{col, std::min(col + kMostCols, call.value_dim)}, key_blocks);
     }
+    if (call.peak_weight == 1) AttendAgain(call, kv_head, first, overflowed);
   }
 }
 
-void Attend(const AttentionCall& call, size_t kv_head, Range all) {
-  ForEachPiece(call, all, [&](Range queries, Range cols, Range key_blocks) FUSENORM_LAMBDA {
-    KeyBlockAttention attention(call, kv_head, queries);
-    Results results(queries, cols);
-    for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
-      if (!attention.Start(key_block)) continue;
-      results.Merge(attention.softmaxes());
-      attention.SumValues(cols, [&](size_t r, size_t col, const Chunk& sums)
-                                    FUSENORM_LAMBDA { results.Add(r, col, sums); });
-    }
-    results.Write(call, kv_head);
-  });
-}
-
-void AttendInPart(const AttentionCall& call, size_t kv_head, Range key_blocks) {
-  const size_t dim = call.head_dim;
-  for (size_t first = 0; first < call.queries_of_head(); first += kMostQueries) {
-    const Range queries{first, std::min(first + kMostQueries, call.queries_of_head())};
-    KeyBlockAttention attention(call, kv_head, queries);
-    for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
-      const bool seen = attention.Start(key_block);
-      float* states = call.State(kv_head, key_block, first);
-      for (size_t r = 0; r < queries.size(); ++r) {
-        states[r * call.state_floats()] = attention.softmaxes().peak[r];
-        states[r * call.state_floats() + 1] = attention.softmaxes().total[r];
-      }
-      if (!seen) continue;
-      attention.SumValues({0, dim}, [&](size_t r, size_t col, const Chunk& sums) FUSENORM_LAMBDA {
-        OutputElements(states + r * call.state_floats() + 2, FUSENORM_F32)
-            .Store(sums, col, std::min(kChunk, dim - col));
-      });
-    }
+HWY_NOINLINE QuerySet AttendPiece(const AttentionCall& call, size_t kv_head, Range queries,
+                                  Range cols, Range key_blocks) {
+  KeyBlockAttention attention(call, kv_head, queries);
+  Results results(call, kv_head, queries, cols);
+  for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
+    if (!attention.Start(key_block)) continue;
+    results.Merge(attention.softmaxes());
+    attention.SumValues(cols, [&](size_t r, size_t col, const Chunk& sums)
+                                  FUSENORM_LAMBDA { results.Add(r, col, sums); });
   }
+  return results.Write();
 }
 
-void MergeStates(const AttentionCall& call, size_t kv_head, Range all) {
-  ForEachPiece(call, all, [&](Range queries, Range cols, Range key_blocks) FUSENORM_LAMBDA {
-    Results results(queries, cols);
-    Softmaxes next;
-    for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
-      const float* states = call.State(kv_head, key_block, queries.begin);
-      for (size_t r = 0; r < queries.size(); ++r) {
-        next.peak[r] = states[r * call.state_floats()];
-        next.total[r] = states[r * call.state_floats() + 1];
-      }
-      results.Merge(next);
-      for (size_t r = 0; r < queries.size(); ++r) {
-        if (next.total[r] == 0) continue;
-        const InputElements sums(states + r * call.state_floats() + 2 + cols.begin, FUSENORM_F32);
-        ForEachChunk(cols.size(), [&](size_t i, size_t n) FUSENORM_LAMBDA {
-          results.Add(r, cols.begin + i, sums.Load(i, n));
+HWY_NOINLINE QuerySet MergePiece(const AttentionCall& call, size_t kv_head, Range queries,
+                                 Range cols, Range key_blocks) {
+  Results results(call, kv_head, queries, cols);
+  for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
+    // Other cores have written them.
+    const States later =
+        call.StatesOf(std::min(key_block + 2, key_blocks.end - 1), kv_head, queries.begin);
+    Prefetch(later.softmaxes, 0, 1);
+    Prefetch(later.sums, 0, queries.size() * call.value_dim * sizeof(float));
+    results.Take(call.StatesOf(key_block, kv_head, queries.begin));
+  }
+  return results.Write();
+}
+
+void Attend(const AttentionCall& call, size_t kv_head, Range queries, std::byte* /*workspace*/) {
+  ForEachPiece(call, kv_head, queries, AttendPiece);
+}
+
+void MergeStates(const AttentionCall& call, size_t kv_head, Range queries) {
+  ForEachPiece(call, kv_head, queries, MergePiece);
+}
+
+void AttendInPart(const AttentionCall& call, Range kv_heads, Range key_blocks,
+                  std::byte* /*workspace*/) {
+  const size_t dim = call.value_dim;
+  for (size_t kv_head = kv_heads.begin; kv_head < kv_heads.end; ++kv_head) {
+    for (size_t first = 0; first < call.queries_of_head(); first += kMostQueries) {
+      const Range queries{first, std::min(first + kMostQueries, call.queries_of_head())};
+      KeyBlockAttention attention(call, kv_head, queries);
+      for (size_t key_block = key_blocks.begin; key_block < key_blocks.end; ++key_block) {
+        const bool seen = attention.Start(key_block);
+        const States states = call.StatesOf(key_block, kv_head, first);
+        attention.softmaxes().StoreTo(states, queries.size());
+        if (!seen) continue;
+        attention.SumValues({0, dim}, [&](size_t r, size_t col, const Chunk& sums) FUSENORM_LAMBDA {
+          OutputElements(states.sums + r * dim, FUSENORM_F32)
+              .Store(sums, col, std::min(kChunk, dim - col));
         });
       }
     }
-    results.Write(call, kv_head);
-  });
+  }
 }
+
+constexpr AttentionMethod kUsual = {kTileRows, MostQueries, Attend, AttendInPart};
 
 }  // namespace
 
-const AttentionKernels kAttentionKernels = {kTileRows, MostQueries, Attend, AttendInPart,
-                                            MergeStates};
+QuerySet WriteResults(const AttentionCall& call, size_t kv_head, Range queries, Range cols,
+                      const float* totals, float* sums) {
+  const size_t stride = RoundUp(cols.size(), kChunk);
+  QuerySet overflowed = 0;
+  for (size_t r = 0; r < queries.size(); ++r) {
+    const Floats total = hn::Set(df, totals[r] == 0 ? 1 : totals[r]);
+    Floats bits = hn::Zero(df);
+    for (size_t c = 0; c < stride; c += kLanes) {
+      float* at = sums + r * stride + c;
+      const Floats sum = hn::Load(df, at);
+      bits = hn::Or(bits, hn::Sub(sum, sum));
+      // Adding 0 clears the sign of a zero, which hidden keys can change.
+      hn::Store(hn::Add(hn::Div(sum, total), hn::Zero(df)), df, at);
+    }
+    if (!hn::AllFalse(df, hn::IsNaN(bits)) && std::isfinite(totals[r]))
+      overflowed |= QuerySet{1} << r;
+  }
+  const size_t group = call.group();
+  const TypeInfo& info = InfoOf(call.y.type);
+  const size_t head_bytes = info.BytesOf(call.value_dim);
+  auto* y = static_cast<std::byte*>(call.y.data) + kv_head * group * head_bytes +
+            info.BytesOf(cols.begin);
+  // Quantizing is quicker in bulk.
+  QuantBlockQ8_0 quantized[kResultFloats / kChunk];
+  if (!IsFloat(call.y.type)) NarrowRow(sums, queries.size() * stride, call.y.type, quantized);
+  size_t token = queries.begin / group, head = queries.begin % group;
+  for (size_t r = 0; r < queries.size(); ++r) {
+    std::byte* to = y + token * call.y.stride + head * head_bytes;
+    if (IsFloat(call.y.type)) {
+      NarrowRow(sums + r * stride, cols.size(), call.y.type, to);
+    } else {
+      std::copy_n(quantized + r * stride / kChunk, stride / kChunk,
+                  reinterpret_cast<QuantBlockQ8_0*>(to));
+    }
+    if (++head == group) head = 0, ++token;
+  }
+  return overflowed;
+}
+
+void AttendAgain(const AttentionCall& call, size_t kv_head, size_t first_query, QuerySet queries) {
+  for (; queries != 0; queries &= queries - 1) {
+    AttentionCall lighter = call;
+    lighter.peak_weight = 0x1p-32f;
+    const size_t query = first_query + std::countr_zero(queries);
+    Attend(lighter, kv_head, {query, query + 1}, nullptr);
+  }
+}
+
+const AttentionKernels kAttentionKernels = {&kUsual, MergeStates, ForFewQueries, InShorts,
+                                            WorkspaceBytes};
 
 FUSENORM_END_TARGET

@@ -8,40 +8,28 @@
 
 #include "simd/attention/panels-inl.h"
 #include "simd/attention/softmax-inl.h"
-#include "simd/quant/row-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
-inline constexpr size_t kMostQueries = 48;
-static_assert(kMostQueries % kTileRows == 0 && kMostQueries % kLanes == 0);
-
-// For each query. The total is 0 if it has seen no key.
-struct Softmaxes {
-  HWY_INLINE Softmaxes() { Clear(); }
-  HWY_INLINE void Clear() {
-    std::fill_n(peak, kMostQueries, kNoPeak);
-    std::fill_n(total, kMostQueries, 0.0f);
-  }
-
-  HWY_ALIGN float peak[kMostQueries];   // The largest score.
-  HWY_ALIGN float total[kMostQueries];  // Of exp(score - peak).
-};
+static_assert(kMostQueries % kTileRows == 0);
 
 class KeyBlockAttention {
  public:
   // For up to kMostQueries.
   HWY_INLINE KeyBlockAttention(const AttentionCall& call, size_t kv_head, Range queries)
       : call_(call),
-        k_(call.k, kv_head, call.keys, call.key_indices),
-        v_(call.v, kv_head, call.keys, call.key_indices),
+        k_(KeysOf(call, kv_head)),
+        v_(ValuesOf(call, kv_head)),
         count_(queries.size()) {
     const size_t group = call.group();
     size_t token = queries.begin / group, head = queries.begin % group;
     for (size_t r = 0; r < count_; ++r) {
       tokens_[r] = token;
-      const HeadRows q(call.q, kv_head * group + head, call.queries);
+      slopes_[r] = call.SlopeOf(kv_head * group + head);
+      const HeadRows q(call.q, kv_head * group + head, std::min(call.head_dim, 2 * kKeyDepth),
+                       call.queries);
       q_rows_[r] = q[token].At(0);
-      q.Fetch(token, std::min(call.head_dim, 2 * kKeyDepth));
+      q.Fetch(token);
       if (++head == group) head = 0, ++token;
     }
   }
@@ -52,7 +40,7 @@ class KeyBlockAttention {
     const bool first = q_col_ == SIZE_MAX;
     if (!FindSeen(key_block)) return false;
     // Each later key block is fetched during the one before.
-    for (size_t key = any_.begin; first && key < any_.end; ++key) k_.Fetch(key, call_.head_dim);
+    for (size_t key = any_.begin; first && key < any_.end; ++key) k_.Fetch(key);
     MultiplyKeys();
     ForEachTile([&](Range rows, Range seen) FUSENORM_LAMBDA { Softmax(rows, WholeChunks(seen)); });
     return true;
@@ -64,7 +52,7 @@ class KeyBlockAttention {
   // a query that sees no key.
   template <class Take>
   HWY_INLINE void SumValues(Range cols, const Take& take) {
-    RowsAhead ahead(k_, RoundUp(any_.end, kKeyBlock), call_.head_dim);
+    RowsAhead ahead(k_, RoundUp(any_.end, kKeyBlock));
     for (size_t col = cols.begin; col < cols.end; col += kChunk) {
       const size_t width = std::min(kChunk, cols.end - col);
       const bool finite = PackValues(v_, any_, {col, col + width}, ahead, panels_);
@@ -123,7 +111,7 @@ class KeyBlockAttention {
   }
 
   HWY_NOINLINE void MultiplyKeys() {
-    RowsAhead ahead(v_, any_.begin, call_.head_dim);
+    RowsAhead ahead(v_, any_.begin);
     for (size_t col = 0; col < call_.head_dim; col += kKeyDepth) {
       const Range depth{col, std::min(col + kKeyDepth, call_.head_dim)};
       if (q_col_ != col) LoadQueries(depth);
@@ -147,13 +135,16 @@ class KeyBlockAttention {
       float* scores = scores_[r] + first;
       if (call_.soft_cap != 0) CapScores(call_.soft_cap, computed, scores);
       if (call_.mask.data != nullptr) {
-        AddMask(InputElements(call_.mask, tokens_[r]), call_.keys, computed, scores);
+        AddMask(InputElements(call_.mask, tokens_[r]), slopes_[r], call_.keys, computed, scores);
       }
       if (seen_[r].size() != computed.size()) HideOutside(seen_[r], computed, scores);
       softmaxes_.peak[r] = PeakOf(scores, computed.size());
     }
     for (size_t r = rows.begin; r < rows.end; ++r) {
       softmaxes_.total[r] = Weigh(softmaxes_.peak[r], scores_[r] + first, computed.size());
+      if (HWY_LIKELY(call_.peak_weight == 1)) continue;
+      softmaxes_.total[r] *= call_.peak_weight;
+      for (size_t i = 0; i < computed.size(); ++i) scores_[r][first + i] *= call_.peak_weight;
     }
   }
 
@@ -199,6 +190,7 @@ class KeyBlockAttention {
   size_t count_;
   size_t q_col_ = SIZE_MAX;  // Where the columns in q_, which are scaled, start.
   size_t tokens_[kMostQueries];
+  float slopes_[kMostQueries];
   const void* q_rows_[kMostQueries];
   Range seen_[kMostQueries];
   Range seen_by_tile_[kMostQueries / kTileRows];

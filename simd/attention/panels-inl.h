@@ -7,53 +7,25 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "simd/attention/attention.h"
-#include "simd/vec/chunk-inl.h"
-#include "simd/vec/tile-inl.h"
+#include "simd/attention/head_rows-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
 // Of a head's values, that a panel of keys holds at once.
 inline constexpr size_t kKeyDepth = 64;
 
-// One head of each of `count` tokens, which `indices` may put in another order.
-struct HeadRows {
-  const std::byte* data;
-  fusenorm_type type;
-  size_t stride;
-  size_t count;
-  const int32_t* indices;
-
-  HWY_INLINE HeadRows(const fusenorm_heads& heads, size_t head, size_t count,
-                      const int32_t* indices = nullptr)
-      : data(static_cast<const std::byte*>(heads.data) + head * heads.head_stride),
-        type(heads.type),
-        stride(heads.stride),
-        count(count),
-        indices(indices) {}
-
-  HWY_INLINE const std::byte* At(size_t token) const {
-    return data +
-           (indices == nullptr ? token : static_cast<size_t>(std::max(indices[token], 0))) * stride;
-  }
-  HWY_INLINE InputElements operator[](size_t token) const { return {At(token), type}; }
-
-  // The hardware does not see the next short piece of a long row coming.
-  HWY_INLINE void Fetch(size_t token, size_t cols) const {
-    Prefetch(At(token), 0, cols * ElementBytes(type));
-  }
-};
-
 // Fetches a head's rows bit by bit. Decoding waits for memory, and the wait hides the arithmetic
 // only if every loop takes its share: half for a step of packing, and half for that of a tile.
 struct RowsAhead {
   // From `token` on, if there is one.
-  HWY_INLINE RowsAhead(const HeadRows& rows, size_t token, size_t head_dim)
+  HWY_INLINE RowsAhead(const HeadRows& rows, size_t token)
       : rows(&rows),
         token(std::min(token, rows.count - 1)),
         row(rows.At(this->token)),
-        row_bytes(head_dim * ElementBytes(rows.type)),
-        step(token < rows.count ? kPanelCols * ElementBytes(rows.type) / 2 : 0) {}
+        row_bytes(rows.bytes),
+        step(token < rows.count
+                 ? DivCeil(InfoOf(rows.type).BytesOf(kChunk) * kPanelCols, 2 * kChunk)
+                 : 0) {}
 
   const HeadRows* rows;
   size_t token;
@@ -158,8 +130,26 @@ HWY_NOINLINE void PackKeysOf(const HeadRows& k, size_t first, Range readable, Ra
   }
 }
 
+// Rows of floats on the stack, as those of the keys from `first` on.
+HWY_INLINE HeadRows AsKeys(Strided<float> rows, size_t first) {
+  const size_t stride = rows.stride * sizeof(float);
+  const auto* data =
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(rows.data) - first * stride);
+  return {{data, FUSENORM_F32, stride, 0}, 0, rows.stride, SIZE_MAX};
+}
+
+inline HWY_NOINLINE void PackQuantizedKeys(const HeadRows& k, size_t first, Range readable,
+                                           Range depth, RowsAhead& ahead, float* panels) {
+  HWY_ALIGN float widened[kChunk * kKeyDepth];
+  const Range keys{std::max(first, readable.begin), std::min(first + kChunk, readable.end)};
+  WidenRows(k, keys, depth, {widened, kKeyDepth});
+  PackKeysOf<float>(AsKeys({widened, kKeyDepth}, keys.begin), first, keys, {0, depth.size()}, ahead,
+                    panels);
+}
+
 HWY_INLINE void PackKeys(const HeadRows& k, size_t first, Range readable, Range depth,
                          RowsAhead& ahead, float* panels) {
+  if (!IsFloat(k.type)) return PackQuantizedKeys(k, first, readable, depth, ahead, panels);
   InlineVisitFloat(k.type, [&]<class T>(T) FUSENORM_LAMBDA {
     PackKeysOf<T>(k, first, readable, depth, ahead, panels);
   });
@@ -167,8 +157,8 @@ HWY_INLINE void PackKeys(const HeadRows& k, size_t first, Range readable, Range 
 
 // Up to a chunk of columns of some values of one key block, as panels of [kKeyBlock, kPanelCols].
 // Returns whether all are finite.
-inline HWY_NOINLINE bool PackValues(HeadRows v, Range keys, Range cols, RowsAhead& stepped,
-                                    float* panels) {
+inline HWY_NOINLINE bool PackFloatValues(HeadRows v, Range keys, Range cols, RowsAhead& stepped,
+                                         float* panels) {
   RowsAhead ahead = stepped;
   auto bits = hn::Zero(df);
   const auto pack = [&](size_t count) FUSENORM_LAMBDA {
@@ -185,6 +175,20 @@ inline HWY_NOINLINE bool PackValues(HeadRows v, Range keys, Range cols, RowsAhea
   cols.size() == kChunk ? pack(kChunk) : pack(cols.size() % kChunk);
   stepped = ahead;
   return hn::AllFalse(df, hn::IsNaN(bits));
+}
+
+// The same for any type.
+inline HWY_NOINLINE bool PackValues(const HeadRows& v, Range keys, Range cols, RowsAhead& ahead,
+                                    float* panels) {
+  if (IsFloat(v.type)) return PackFloatValues(v, keys, cols, ahead, panels);
+  bool finite = true;
+  for (size_t first = keys.begin; first < keys.end; first += kStripKeys) {
+    HWY_ALIGN float widened[kStripKeys * kChunk];
+    const Range strip{first, std::min(first + kStripKeys, keys.end)};
+    WidenRows(v, strip, cols, {widened, kChunk});
+    finite &= PackFloatValues(AsKeys({widened, kChunk}, first), strip, {0, kChunk}, ahead, panels);
+  }
+  return finite;
 }
 
 FUSENORM_END_TARGET

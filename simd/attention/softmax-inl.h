@@ -15,6 +15,25 @@ FUSENORM_BEGIN_TARGET
 inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
 inline constexpr float kNoPeak = std::numeric_limits<float>::lowest();
 
+inline constexpr size_t kMostQueries = 48;
+static_assert(kMostQueries % kLanes == 0);
+
+// For each query. The total is 0 if it has seen no key.
+struct Softmaxes {
+  Softmaxes() { Clear(); }
+  HWY_INLINE void Clear() {
+    std::fill_n(peak, kMostQueries, kNoPeak);
+    std::fill_n(total, kMostQueries, 0.0f);
+  }
+  HWY_INLINE void StoreTo(const States& states, size_t count) const {
+    for (size_t r = 0; r < count; ++r)
+      states.softmaxes[2 * r] = peak[r], states.softmaxes[2 * r + 1] = total[r];
+  }
+
+  HWY_ALIGN float peak[kMostQueries];   // The largest score.
+  HWY_ALIGN float total[kMostQueries];  // Of exp(score - peak).
+};
+
 // A range of the key block, outside which the token sees no key. It may be empty.
 HWY_INLINE Range SeenInKeyBlock(const AttentionCall& call, size_t token, size_t key_block) {
   const size_t base = key_block * kKeyBlock;
@@ -32,6 +51,48 @@ HWY_INLINE Range SeenInKeyBlock(const AttentionCall& call, size_t token, size_t 
     if (hidden < n) open = {std::min(open.begin, seen.begin + i), seen.begin + i + n};
   });
   return open;
+}
+
+enum class Sight { kNothing, kAllAlike, kOther };
+
+// What a token sees of a key block. For kOther, `addends` gets what each score gains, or kHidden.
+inline HWY_NOINLINE Sight SightOf(const AttentionCall& call, size_t token, size_t key_block,
+                                  float* addends) {
+  const size_t base = key_block * kKeyBlock;
+  const Range all = call.SeenBy(token);
+  const Range seen{std::clamp(all.begin, base, base + kKeyBlock) - base,
+                   std::clamp(all.end, base, base + kKeyBlock) - base};
+  if (seen.size() == 0) return Sight::kNothing;
+  const InputElements mask(call.mask, token);
+  const Floats hidden = hn::Set(df, kHidden);
+  if (seen.size() == kKeyBlock) {
+    if (!mask.present()) return Sight::kAllAlike;
+    const size_t bytes = kKeyBlock * ElementBytes(mask.type());
+    Prefetch(mask.At(base), bytes, bytes);
+    const hn::ScalableTag<uint8_t> d;
+    auto bits = hn::Zero(d);
+    for (size_t i = 0; i < bytes; i += hn::Lanes(d))
+      bits = hn::Or(bits, hn::LoadU(d, static_cast<const uint8_t*>(mask.At(base)) + i));
+    if (hn::AllTrue(d, hn::Eq(bits, hn::Zero(d)))) return Sight::kAllAlike;
+  }
+  size_t closed = 0;
+  for (size_t i = 0; i < kKeyBlock; i += kChunk) {
+    const Chunk given = mask.present() && i < seen.end
+                            ? mask.Load(base + i, std::min(kChunk, seen.end - i))
+                            : MakeChunk([](size_t) FUSENORM_LAMBDA { return hn::Zero(df); });
+    StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA {
+                 const size_t at = i + k * kLanes;
+                 const auto before = [&](size_t key) FUSENORM_LAMBDA {
+                   return hn::FirstN(df, std::clamp(key, at, at + kLanes) - at);
+                 };
+                 const Floats addend = hn::IfThenElse(
+                     hn::AndNot(before(seen.begin), before(seen.end)), given.v[k], hidden);
+                 closed += hn::CountTrue(df, hn::Eq(addend, hidden));
+                 return addend;
+               }),
+               addends + i);
+  }
+  return closed == kKeyBlock ? Sight::kNothing : Sight::kOther;
 }
 
 // The sum of a chunk's lanes, in the same order on every target: halves, and halves again.
@@ -65,13 +126,14 @@ HWY_INLINE void CapScores(float cap, Range computed, float* scores) {
   }
 }
 
-HWY_INLINE void AddMask(const InputElements& mask, size_t keys, Range computed, float* scores) {
+HWY_INLINE void AddMask(const InputElements& mask, float slope, size_t keys, Range computed,
+                        float* scores) {
   const Floats hidden = hn::Set(df, kHidden);
   for (size_t key = computed.begin; key < computed.end; key += kChunk, scores += kChunk) {
     const Chunk added = mask.Load(key, std::min(kChunk, keys - key));
     FUSENORM_UNROLL
     for (size_t k = 0; k < kVectors; ++k) {
-      const Floats sum = hn::Add(hn::Load(df, scores + k * kLanes), added.v[k]);
+      const Floats sum = Fma(added.v[k], hn::Set(df, slope), hn::Load(df, scores + k * kLanes));
       hn::Store(hn::IfThenElse(hn::Eq(added.v[k], hidden), hidden, sum), df, scores + k * kLanes);
     }
   }

@@ -1,4 +1,4 @@
-// The sizes of this CPU's caches.
+// The sizes of this CPU's caches, and how they are best filled.
 
 #ifndef FUSENORM_SIMD_DISPATCH_CACHES_H_
 #define FUSENORM_SIMD_DISPATCH_CACHES_H_
@@ -16,6 +16,14 @@ struct Caches {
 
 // A level that the system does not describe has a usual size.
 const Caches& CpuCaches();
+
+// Whether rows are nearly one run of memory, which comes fastest if it is fetched in order.
+constexpr bool IsOneRun(size_t stride, size_t row_bytes) {
+  return stride <= row_bytes + row_bytes / 8;
+}
+
+// How far ahead a stream fetches at least: what memory delivers to a core while it answers.
+inline constexpr size_t kLeastAhead = 6 << 10;
 
 }  // namespace fusenorm::simd
 

@@ -15,6 +15,7 @@
 #include "simd/base/chunk.h"
 #include "simd/base/rounding.h"
 #include "simd/base/types.h"
+#include "simd/dispatch/caches.h"
 #include "simd/dispatch/target.h"
 
 namespace fusenorm::simd {
@@ -42,14 +43,6 @@ struct Fetch {
   uintptr_t address;
   size_t step;
 };
-
-// Whether rows are nearly one run of memory, which comes fastest if it is fetched in order.
-constexpr bool IsOneRun(size_t stride, size_t row_bytes) {
-  return stride <= row_bytes + row_bytes / 8;
-}
-
-// How far ahead a stream fetches at least: what memory delivers to a core while it answers.
-inline constexpr size_t kLeastAhead = 6 << 10;
 
 // Some rows of weights, over a range of depth.
 struct WeightRows {

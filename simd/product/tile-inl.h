@@ -7,6 +7,7 @@
 
 #include "simd/product/product.h"
 #include "simd/vec/memory-inl.h"
+#include "simd/vec/registers-inl.h"
 #include "simd/vec/row_lanes-inl.h"
 
 FUSENORM_BEGIN_TARGET
@@ -15,24 +16,8 @@ inline constexpr size_t kSlabChunks = kSlab / kChunk;
 // A tile is this many vectors of outputs wide.
 inline constexpr size_t kTileVectors = kLanes >= 8 ? 2 : 4;
 
-// Calls visit(row, vector).
-template <size_t kRows, size_t kWide, class Visitor>
-HWY_INLINE void ForEachSum(const Visitor& visit) {
-  FUSENORM_UNROLL
-  for (size_t i = 0; i < kRows * kWide; ++i) visit(i / kWide, i % kWide);
-}
-
 HWY_INLINE Floats& SumAt(float* sums, size_t row, size_t vector = 0) {
   return *reinterpret_cast<Floats*>(sums + row * kChunk + vector * kLanes);
-}
-
-// Calls visit.operator()<rows>(), for `rows` from 1 to kMost.
-template <size_t kMost, class Visitor>
-HWY_INLINE void WithRows(size_t rows, const Visitor& visit) {
-  if constexpr (kMost > 1) {
-    if (rows < kMost) return WithRows<kMost - 1>(rows, visit);
-  }
-  visit.template operator()<kMost>();
 }
 
 // Calls visit.operator()<rows>(first_row) for each tile. The last two share what is left, since a
@@ -45,16 +30,6 @@ HWY_INLINE void ForEachTile(size_t rows, const Visitor& visit) {
     WithRows<kMost>(
         count, [&]<size_t kRows>() FUSENORM_LAMBDA { visit.template operator()<kRows>(first); });
   }
-}
-
-// Or GCC would add a chain of integers in a tree, and spill its terms.
-template <class V>
-HWY_INLINE void KeepInOrder([[maybe_unused]] V& sum) {
-#if HWY_ARCH_X86 && !FUSENORM_SCALAR
-  auto raw = sum.raw;  // A member would count as memory.
-  asm("" : "+v"(raw));
-  sum.raw = raw;
-#endif
 }
 
 HWY_INLINE Words LoadWords(const std::byte* bytes) {

@@ -17,6 +17,11 @@ def test_the_page_has_the_figures_of_the_data_files(host):
     assert record.page(host, ROOT) == text
 
 
+def test_a_table_can_name_its_rivals():
+    cases = {f"{n}, one": {"a": [2], "ours": [1], "b": [n]} for n in (1, 9)}
+    assert record.table("CPU", cases, ["b", "a"]).endswith("| Geometric mean | 3.00x / 2.00x |")
+
+
 def test_a_partial_run_replaces_only_its_own_cases(tmp_path):
     def run(**cases):
         lines = (json.dumps({"case": f"{k}, prompt", "seconds": v}) for k, v in cases.items())

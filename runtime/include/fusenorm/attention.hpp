@@ -16,6 +16,12 @@ inline size_t ScratchBytes(const fusenorm_attention_args& args) {
   return bytes;
 }
 
+inline size_t WorkspaceBytes(const fusenorm_attention_args& args, size_t threads) {
+  size_t bytes = 0;
+  Check(fusenorm_attention_workspace_bytes(&args, threads, &bytes));
+  return bytes;
+}
+
 inline void Run(const fusenorm_attention_args& args, fusenorm_pool* pool = nullptr) {
   Check(fusenorm_run_attention(&args, pool));
 }

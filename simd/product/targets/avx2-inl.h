@@ -9,7 +9,7 @@
 
 #include "simd/formats/coding.h"
 #include "simd/product/tile-inl.h"
-#include "simd/vec/words-inl.h"
+#include "simd/vec/short_dot-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
@@ -17,10 +17,6 @@ inline constexpr size_t kCodeTileRows = 4;
 template <Coding kCoding>
 inline constexpr size_t kStreamedRows = kCoding.block == kChunk ? 4 : 3;
 inline constexpr bool kFoldsScales = false;  // Larger codes would have to be widened more often.
-
-HWY_INLINE Ints AddPairs(Ints sum, Words pairs, Words x) {
-  return hn::Add(sum, Ints{_mm256_madd_epi16(pairs.raw, x.raw)});
-}
 
 template <Coding kCoding>
 struct Dot {

@@ -27,13 +27,6 @@ struct Vnni {
 template <Coding kCoding>
 using Dot = QuadDot<kCoding, Vnni>;
 
-// Adds the products of each lane's two 16-bit halves with x's.
-HWY_INLINE Ints AddPairs(Ints sum, Words pairs, Words x) {
-  __m512i raw = sum.raw;
-  asm("vpdpwssd %2, %1, %0" : "+v"(raw) : "v"(pairs.raw), "v"(x.raw));
-  return Ints{raw};
-}
-
 FUSENORM_END_TARGET
 
 #endif  // FUSENORM_SIMD_PRODUCT_TARGETS_AVX512_VNNI_INL_H_

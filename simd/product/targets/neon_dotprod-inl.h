@@ -29,8 +29,6 @@ struct Sdot {
 template <Coding kCoding>
 using Dot = QuadDot<kCoding, Sdot>;
 
-HWY_INLINE Ints AddPairs(Ints sum, Words pairs, Words x) { return AddPairsOneByOne(sum, pairs, x); }
-
 FUSENORM_END_TARGET
 
 #endif  // FUSENORM_SIMD_PRODUCT_TARGETS_NEON_DOTPROD_INL_H_

@@ -25,8 +25,6 @@ struct ByteByByte {
 template <Coding kCoding>
 using Dot = QuadDot<kCoding, ByteByByte>;
 
-HWY_INLINE Ints AddPairs(Ints sum, Words pairs, Words x) { return AddPairsOneByOne(sum, pairs, x); }
-
 FUSENORM_END_TARGET
 
 #endif  // FUSENORM_SIMD_PRODUCT_TARGETS_PORTABLE_INL_H_

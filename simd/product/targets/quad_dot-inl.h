@@ -1,6 +1,6 @@
 // The Dot of a target that multiplies four codes by four of x, and adds them to 32 bits, at once.
 //
-// A target's file defines kCodeTileRows, kStreamedRows, kFoldsScales, AddPairs, and Dot<Coding>
+// A target's file defines kCodeTileRows, kStreamedRows, kFoldsScales, and Dot<Coding>
 // with the members below. Every sum is exact, whatever the codes.
 
 #ifndef FUSENORM_SIMD_PRODUCT_TARGETS_QUAD_DOT_INL_H_
@@ -8,7 +8,7 @@
 
 #include "simd/formats/coding.h"
 #include "simd/product/tile-inl.h"
-#include "simd/vec/words-inl.h"
+#include "simd/vec/short_dot-inl.h"
 
 FUSENORM_BEGIN_TARGET
 
@@ -62,13 +62,6 @@ struct QuadDot {
     });
   }
 };
-
-// AddPairs, for a target with no instruction for it.
-HWY_INLINE Ints AddPairsOneByOne(Ints sum, Words pairs, Words x) {
-  return hn::Add(
-      sum, hn::Add(hn::Mul(Number(pairs, 0, 16), hn::ShiftRight<16>(hn::BitCast(di, Up(x, 16)))),
-                   hn::Mul(Number(pairs, 16, 16), hn::ShiftRight<16>(hn::BitCast(di, x)))));
-}
 
 FUSENORM_END_TARGET
 

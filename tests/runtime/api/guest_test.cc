@@ -111,8 +111,12 @@ TEST(Stack, NoCallUsesMoreThanTheHeaderSays) {
                  product =
                      std::max(product, StackUsedBy([&] { fusenorm_run_product(&args, &eager); }));
                });
-    RandomAttentionProblem(random).Solve(random, FUSENORM_F16, [&](const auto& args) {
-      attention = std::max(attention, StackUsedBy([&] { fusenorm_run_attention(&args, &eager); }));
+    AttentionProblem problem = RandomModernProblem(random, /*narrow=*/i % 4 != 0);
+    if (i % 3 == 0) problem.q.values[0] = 1e4f;  // Which takes narrow attention to floats.
+    problem.Solve(random, FUSENORM_F16, [&](const auto& args) {
+      attention = std::max(attention, StackUsedBy([&] {
+                             fusenorm_run_attention(&args, i % 2 == 0 ? &eager : nullptr);
+                           }));
     });
   }
   std::vector<float> x(1 << 20, 1);

@@ -171,7 +171,16 @@ TEST(BadAttention, IsRefusedByField) {
       {"must not exceed keys, 1", [](Args& a) { a.causal = 1, a.keys = 1; }},
       {"q.data is null", [](Args& a) { a.q.data = nullptr; }},
       {"k.data is null", [](Args& a) { a.k.data = nullptr; }},
-      {"v.type", [](Args& a) { a.v.type = FUSENORM_Q8_0; }},
+      {"q.type", [](Args& a) { a.q.type = FUSENORM_Q8_0; }},
+      {"k.type is", [](Args& a) { a.k.type = FUSENORM_Q4_K; }},
+      {"head_dim is 4: v.type q8_0", [](Args& a) { a.v.type = FUSENORM_Q8_0; }},
+      {"value_dim is", [](Args& a) { a.value_dim = SIZE_MAX; }},
+      {"sinks.type",
+       [](Args& a) {
+         a.sinks = {a.q.data, FUSENORM_I8, 0};
+       }},
+      {"mask is absent", [](Args& a) { a.slopes.data = a.q.data; }},
+      {"workspace overlaps y", [](Args& a) { a.workspace = a.y.data, a.workspace_bytes = 8; }},
       {"k.stride is 4", [](Args& a) { a.k.stride = 4; }},
       {"v.head_stride is 18", [](Args& a) { a.v.head_stride = 18; }},
       {"one must step over", [](Args& a) { a.k.head_stride = 24; }},

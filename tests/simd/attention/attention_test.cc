@@ -14,31 +14,6 @@ namespace {
 
 using Args = fusenorm_attention_args;
 
-Args Shape(size_t queries, size_t keys, size_t heads, size_t kv_heads, size_t head_dim,
-           bool causal = false) {
-  Args shape = fusenorm_attention_args_init(queries, keys, heads, head_dim);
-  shape.kv_heads = kv_heads;
-  shape.causal = causal ? 1 : 0;
-  return shape;
-}
-
-AttentionProblem::Runner InShards(size_t count) {
-  return [count](const Args& args) {
-    for (size_t index = count; index-- > 0;) RunShard(args, index, count);
-    for (size_t index = count; index-- > 0;) FinishShard(args, index, count);
-  };
-}
-
-testing::AssertionResult Near(const Bytes& y, const Doubles& expected, double tolerance) {
-  const Doubles values = ValuesOf(FUSENORM_F32, y);
-  for (size_t i = 0; i < expected.size(); ++i) {
-    if (std::abs(values.at(i) - expected[i]) <= tolerance) continue;
-    return testing::AssertionFailure()
-           << "y[" << i << "] is " << values[i] << ", not " << expected[i];
-  }
-  return testing::AssertionSuccess();
-}
-
 TEST(Attention, RandomCallsMatchFloat64AndTheGoldenHash) {
   Seeded random(kAttentionHash.seed);
   uint64_t hash = kEmptyHash;
@@ -55,6 +30,34 @@ TEST(Attention, RandomCallsMatchFloat64AndTheGoldenHash) {
     hash = Hash(Hash(hash, y), narrow);
   }
   ExpectGolden(kAttentionHash, hash);
+}
+
+TEST(Attention, QuantizedCachesSinksSlopesAndOtherWidthsMatchFloat64) {
+  Seeded random(kModernAttentionHash.seed);
+  uint64_t hash = kEmptyHash;
+  for (int trial = 0; trial < 60; ++trial) {
+    const AttentionProblem problem = RandomModernProblem(random, /*narrow=*/false);
+    const Bytes y = problem.Solve(random, FUSENORM_F32);
+    ASSERT_TRUE(Near(y, problem.Expected(), 5e-6)) << trial;
+    const fusenorm_type type = problem.value_dim() % 32 == 0 ? FUSENORM_Q8_0 : FUSENORM_F16;
+    ASSERT_TRUE(IsNarrowed(type, problem.Solve(random, type, InShards(2 + trial % 9)), y)) << trial;
+    hash = Hash(hash, y);
+  }
+  ExpectGolden(kModernAttentionHash, hash);
+}
+
+TEST(Attention, ValuesNearTheLargestFloatDoNotOverflow) {
+  Seeded random(7);
+  for (int trial = 0; trial < 8; ++trial) {
+    Args shape = Shape(trial % 2 == 0 ? 2 : 20, 300, 1, 1, 32);
+    shape.narrow = trial / 4;
+    AttentionProblem problem(random, shape, /*spread=*/0.1);
+    problem.v = {FUSENORM_F32, std::vector<float>(300 * 32, 1e37f)};
+    if (trial % 4 < 2) problem.sinks = {FUSENORM_F32, {5}};
+    const Bytes y = problem.Solve(random, FUSENORM_F32);
+    EXPECT_TRUE(Near(y, problem.Expected(), 1e32)) << trial;
+    EXPECT_TRUE(y == problem.Solve(random, FUSENORM_F32, InShards(3))) << trial;
+  }
 }
 
 TEST(Attention, WideHeadsAndLargeGroupsMatchFloat64) {

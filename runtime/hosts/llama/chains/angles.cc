@@ -3,11 +3,31 @@
 #include <ggml-impl.h>
 
 #include <algorithm>
+#include <numeric>
 
 namespace fusenorm::llama {
 
+int RotatedBy(const ggml_tensor* rope) {
+  const int dims = ggml_get_op_params_i32(rope, 1);
+  // A multimodal one gives each of four positions a section of the pairs.
+  const int32_t* sections = rope->op_params + 11;
+  const int sectioned = std::accumulate(sections, sections + GGML_MROPE_SECTIONS, 0);
+  switch (ggml_get_op_params_i32(rope, 2)) {
+    case GGML_ROPE_TYPE_NORMAL:
+    case GGML_ROPE_TYPE_NEOX:
+      return dims;
+    case GGML_ROPE_TYPE_MROPE:
+    case GGML_ROPE_TYPE_IMROPE:
+      return sectioned <= dims ? dims : 0;
+    case GGML_ROPE_TYPE_VISION:
+      return 2 * dims;
+    default:
+      return 0;
+  }
+}
+
 Angles::Angles(const ggml_tensor* rope) : first_(rope) {
-  const int64_t rotated = ggml_get_op_params_i32(rope, 1), tokens = rope->ne[2];
+  const int64_t rotated = RotatedBy(rope), tokens = rope->ne[2];
   ones_then_zeros_.resize(rotated);
   std::fill_n(ones_then_zeros_.begin(), rotated / 2, 1.0f);
   angles_.resize(rotated * tokens);
@@ -26,7 +46,8 @@ Angles::Angles(const ggml_tensor* rope) : first_(rope) {
   node_.op = GGML_OP_ROPE;
   node_.flags = GGML_TENSOR_FLAG_COMPUTE;
   std::ranges::copy(rope->op_params, node_.op_params);
-  ggml_set_op_params_i32(&node_, 2, GGML_ROPE_TYPE_NEOX);
+  if (ggml_get_op_params_i32(rope, 2) == GGML_ROPE_TYPE_NORMAL)
+    ggml_set_op_params_i32(&node_, 2, GGML_ROPE_TYPE_NEOX);
   std::ranges::copy(rope->src, node_.src);
   node_.src[0] = &source_;
 }

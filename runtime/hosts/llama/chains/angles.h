@@ -10,6 +10,9 @@
 
 namespace fusenorm::llama {
 
+// How many of a head's values the op rotates, or 0 if Angles cannot stand for it.
+int RotatedBy(const ggml_tensor* rope);
+
 class Angles {
  public:
   explicit Angles(const ggml_tensor* rope);

@@ -36,6 +36,13 @@ class Scratch {
   size_t bytes_ = 0;
 };
 
+// The calling thread's, until it asks again.
+inline std::byte* ThreadWorkspace(size_t bytes) {
+  thread_local Scratch workspace;
+  workspace.Reserve(bytes);
+  return workspace.data();
+}
+
 inline size_t RowBytes(fusenorm_type type, size_t cols) {
   size_t values = 0, bytes = 0;
   fusenorm_type_name(type, &values, &bytes);

@@ -65,12 +65,10 @@ class Product final : public Chain {
   }
 
   void Run(size_t /*phase*/, size_t shard, size_t shards) const override {
-    thread_local Scratch workspace;
     fusenorm_product_args args = args_;
     if (x != nullptr) args.x.data = staged_x.memory->data();
     args.y = Target(weights_.outputs);
-    workspace.Reserve(args.workspace_bytes);
-    args.workspace = workspace.data();
+    args.workspace = ThreadWorkspace(args.workspace_bytes);
     RunShard(args, shard, shards);
   }
 

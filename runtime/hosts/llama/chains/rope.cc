@@ -4,6 +4,7 @@
 
 #include <ggml-impl.h>
 
+#include "runtime/hosts/llama/chains/angles.h"
 #include "runtime/hosts/llama/chains/chain.h"
 #include "runtime/hosts/llama/chains/norm.h"
 
@@ -34,18 +35,17 @@ Match MatchRope(const GraphView& graph, size_t first) {
   const std::optional<NormOps> norm = NormAt(graph, first);
   const size_t at = norm ? norm->end : first;
   const ggml_tensor* rope = graph.op(at);
-  if (rope == nullptr || rope->op != GGML_OP_ROPE || !HasOnly(rope, 3, 11) ||
+  if (rope == nullptr || rope->op != GGML_OP_ROPE || !HasOnly(rope, 3, 15) ||
       (norm && (rope->src[0] != norm->result || !IsInnerRms(graph, *norm))))
     return {};
   const ggml_tensor* x = norm ? norm->x : rope->src[0];
-  const int rotated = ggml_get_op_params_i32(rope, 1), mode = ggml_get_op_params_i32(rope, 2);
+  const int rotated = RotatedBy(rope), mode = ggml_get_op_params_i32(rope, 2);
   const auto is_leaf = [](const ggml_tensor* tensor) {
     return tensor == nullptr || tensor->op == GGML_OP_NONE;
   };
   const size_t head_bytes = x->ne[0] * sizeof(float), row_bytes = x->ne[1] * head_bytes;
   const size_t stride = x->ne[2] == 1 ? row_bytes : x->nb[2];
-  if ((mode != GGML_ROPE_TYPE_NORMAL && mode != GGML_ROPE_TYPE_NEOX) || rotated < 2 ||
-      rotated % 2 != 0 || rotated > x->ne[0] || x->type != GGML_TYPE_F32 ||
+  if (rotated < 2 || rotated % 2 != 0 || rotated > x->ne[0] || x->type != GGML_TYPE_F32 ||
       x->nb[0] != sizeof(float) || x->nb[1] != head_bytes || stride < row_bytes || x->ne[3] != 1 ||
       !ggml_is_contiguous(rope) || !is_leaf(rope->src[1]) || !is_leaf(rope->src[2]) ||
       (Overlap(rope, x) && (rope->data != x->data || stride != row_bytes))) {

@@ -73,7 +73,7 @@ bool Operand::FindStride() {
     if (!strides) return false;
     stride_ = (*strides)[0];
     head_stride_ = (*strides)[1];
-    return true;
+    return ((reinterpret_cast<uintptr_t>(data()) | stride_ | head_stride_) & (alignment_ - 1)) == 0;
   }
   const std::optional<size_t> stride = RowStride(axis_);
   stride_ = axis_ == 0 ? 0 : stride.value_or(0);

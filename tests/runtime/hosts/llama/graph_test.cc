@@ -109,6 +109,57 @@ TEST(Plugin, RandomGraphsMatchGgml) {
   EXPECT_GT(differing, 120u) << "ggml has run the graphs itself";
 }
 
+// Their errors against ggml's result from float32 rows.
+TEST(Plugin, AttentionOfEveryKindIsAsExactAsGgmls) {
+  constexpr ggml_type kCaches[] = {GGML_TYPE_F16,  GGML_TYPE_Q8_0, GGML_TYPE_Q4_0,  GGML_TYPE_Q4_1,
+                                   GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL};
+  for (int i = 0; i < 28; ++i) {
+    const auto result = [i, &kCaches](bool plugged, bool widened) {
+      Host host(plugged);
+      ggml_context* ctx = host.ctx();
+      const int64_t tokens = i % 2 == 0 ? 1 : 21, keys = 256, heads = 6,
+                    dim = i % 5 == 0 ? 576 : 64,
+                    width = i % 5 == 0   ? 512
+                            : i % 5 == 1 ? 32
+                                         : 64;
+      const auto leaf = [&](ggml_type type, int64_t cols, int64_t count, int64_t rows) {
+        ggml_tensor* all = host.Leaf(type, cols * count, rows);
+        if (widened) all = ggml_cast(ctx, all, GGML_TYPE_F32);
+        return ggml_permute(ctx, ggml_reshape_3d(ctx, all, cols, count, rows), 0, 2, 1, 3);
+      };
+      ggml_tensor* q = leaf(GGML_TYPE_F32, dim, heads, tokens);
+      ggml_tensor* k = leaf(kCaches[i % 7], dim, 2, keys);
+      ggml_tensor* v = leaf(kCaches[(i + i / 7) % 7], width, 2, keys);
+      ggml_tensor* y = ggml_flash_attn_ext(ctx, q, k, v, host.Leaf(GGML_TYPE_F16, keys, tokens, 3),
+                                           0.07f, i % 3 == 0 ? 8 : 0, 0);
+      if (i % 4 < 2) ggml_flash_attn_ext_add_sinks(y, host.Leaf(GGML_TYPE_F32, heads, 1, 8));
+      return host.Run({y})[0];
+    };
+    const Floats exact = result(false, true), stock = result(false, false),
+                 ours = result(true, false);
+    EXPECT_LT(RelativeError(ours, exact), std::max(3e-4, RelativeError(stock, exact))) << i;
+    EXPECT_NE(ours, stock) << i;
+  }
+}
+
+TEST(Plugin, MultimodalRopeIsGgmls) {
+  for (const int mode : {GGML_ROPE_TYPE_MROPE, GGML_ROPE_TYPE_IMROPE, GGML_ROPE_TYPE_VISION}) {
+    Floats results[2];
+    for (const bool plugged : {false, true}) {
+      Host host(plugged);
+      ggml_context* ctx = host.ctx();
+      ggml_tensor* x = ggml_rms_norm(
+          ctx, ggml_reshape_3d(ctx, host.Leaf(GGML_TYPE_F32, 3 * 64, 5), 64, 3, 5), 1e-5f);
+      int sections[] = {6, 5, 3, 2};
+      results[plugged ? 1 : 0] =
+          host.Run({ggml_rope_multi(ctx, x, host.Leaf(GGML_TYPE_I32, 4 * 5, 1, 100), nullptr, 32,
+                                    sections, mode, 0, 1000, 1, 0, 1, 0, 0)})[0];
+    }
+    EXPECT_LT(RelativeError(results[1], results[0]), 1e-6) << mode;
+    EXPECT_NE(results[1], results[0]) << mode;
+  }
+}
+
 TEST(Plugin, HasTheSameBitsOnAnyThreads) {
   for (unsigned seed = 0; seed < 4; ++seed) {
     Host one(true, 1), many(true, 5);

@@ -80,13 +80,14 @@ def make_adapter(path):
         )
 
 
-ON, OFF, Q8_0, BF16 = 1, 0, 8, 30  # Of llama_flash_attn_type and ggml_type.
+ON, OFF, Q5_1, Q8_0, BF16 = 1, 0, 7, 8, 30  # Of llama_flash_attn_type and ggml_type.
 CONTEXTS = {
     "unified": {"kv_unified": True},
     "streams": {"kv_unified": False},
     "-fa on": {"kv_unified": True, "flash_attn_type": ON, "swa_full": False, "n_ubatch": 64},
     "-fa off": {"flash_attn_type": OFF},
     "q8_0 cache": {"type_k": Q8_0, "type_v": Q8_0},
+    "mixed cache": {"type_k": Q5_1, "type_v": Q8_0},
     "bf16 cache": {"type_k": BF16, "type_v": BF16},
 }
 # By name: the family, the file's type, the worker's task and its arguments.
@@ -182,7 +183,8 @@ def test_a_restored_sequence_goes_on_as_it_would_have(name, plugged):
         ),
         ("gemma3 Q4_0 unified", ["took RMS_NORM + MUL + ADD + RMS_NORM + MUL to q8_0"]),
         ("llama Q8_0 streams", ["took FLASH_ATTN_EXT(f16)"]),
-        ("llama Q8_0 q8_0 cache", ["left FLASH_ATTN_EXT(q8_0)"]),
+        ("llama Q8_0 q8_0 cache", ["took FLASH_ATTN_EXT(q8_0)"]),
+        ("llama Q8_0 mixed cache", ["took FLASH_ATTN_EXT(q5_1)"]),
         ("llama Q4_K_M unified", ["took MUL_MAT(q4_K)", "took MUL_MAT(q6_K)"]),
         ("llama Q3_K_M unified", ["took MUL_MAT(q3_K)"]),
         ("llama BF16 unified", ["took MUL_MAT(bf16) + MUL_MAT(bf16) + SWIGLU"]),

@@ -86,6 +86,31 @@ def test_divergence_from_bf16_is_within_1_2_of_stocks(kind):
     assert ours <= 1.2 * stock
 
 
+def long_log_probabilities(kind, plugin=None, **settings):
+    text = " ".join(" ".join(topics[name] for name in ("execmodel", "objects", "types")).split())
+    ids = transformers.AutoTokenizer.from_pretrained(SMOLLM2)(text).input_ids[:4000]
+    assert len(ids) == 4000
+    job = {"model": smollm2(kind), "task": "long_text", "ids": ids} | settings
+    rows = run_jobs({"text": job}, plugin).rows
+    return torch.tensor(np.concatenate(list(rows.values()))).log_softmax(-1)
+
+
+@pytest.fixture(scope="module")
+def long_reference():
+    return long_log_probabilities("BF16", type_k=0, type_v=0, flash_attn_type=0)  # In float32.
+
+
+@pytest.mark.parametrize(("kind", "cache"), [("Q8_0", 1), ("Q8_0", 8), ("BF16", 1)])  # f16, Q8_0.
+def test_divergence_over_4000_tokens_is_within_1_1_of_stocks(kind, cache, long_reference):
+    found = (long_log_probabilities(kind, p, type_k=cache, type_v=cache) for p in (None, PLUGIN))
+    stock, ours = (
+        float((long_reference.exp() * (long_reference - f)).sum(-1).mean()) for f in found
+    )
+    print(f"\n{kind}, cache {cache}: mean KL divergence {ours:.6f}, and stock's {stock:.6f}")
+    assert ours != stock
+    assert ours <= 1.1 * stock
+
+
 def watch_bench(environment, kind, *options):
     """Runs llama-bench, and returns each reading of its threads' status files."""
     command = [f"{BIN}/llama-bench", "-m", smollm2(kind), "-t", "2", "-r", "1", *options]
@@ -195,13 +220,14 @@ def test_the_server_answers_several_clients_as_stock_does(environment, options, 
 OPS = "ADD,NORM,RMS_NORM,NORM_MUL_ADD,RMS_NORM_MUL_ADD,ADD_RMS_NORM"
 OPS += ",RMS_NORM_MUL_ROPE,ROPE,FLASH_ATTN_EXT"
 
+CACHES = ["f16", "bf16", "q8_0", "q4_0", "q4_1", "q5_0", "q5_1", "iq4_nl"]
 PRODUCTS = [f"MUL_MAT({kind})".lower() for kind in f"F32 F16 BF16 {FORMATS}".split()]
 
 
 @pytest.mark.parametrize(
     ("ops", "taken"),
     [
-        (OPS, ["RMS_NORM", "NORM", "FLASH_ATTN_EXT(f16)", "FLASH_ATTN_EXT(bf16)"]),
+        (OPS, ["RMS_NORM", "NORM", *(f"FLASH_ATTN_EXT({kind})" for kind in CACHES)]),
         ("MUL_MAT,MUL_MAT_VEC_FUSION", PRODUCTS),
     ],
     ids=["norms and attention", "products"],

@@ -142,6 +142,15 @@ def text(model, ids):
     yield "steps", np.concatenate([c.run((0, i, [ids[i]])) for i in range(len(ids) - 32, len(ids))])
 
 
+def long_text(model, ids, **settings):
+    """Every eighth row of the prompt, and the steps after it."""
+    cols = api.llama_vocab_n_tokens(api.llama_model_get_vocab(model))
+    c = Context(model, cols, n_seq_max=1, n_ctx=len(ids), **settings)
+    for i in range(0, len(ids) - 32, 496):
+        yield f"prompt {i}", c.run((0, i, ids[i : i + 496]))[::8]
+    yield "steps", np.concatenate([c.run((0, i, [ids[i]])) for i in range(len(ids) - 32, len(ids))])
+
+
 def main():
     GGML.ggml_backend_load_all()
     api.llama_log_set(api.llama_log_callback(), None)

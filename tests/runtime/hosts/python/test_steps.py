@@ -129,6 +129,27 @@ def test_attention_is_torchs_over_a_cache_that_keeps_each_head_whole(dtype, quer
     np.testing.assert_allclose(attention(q, k, v, mask=added), expected, atol=3e-6)
 
 
+@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize("queries", [1, 40])
+@pytest.mark.parametrize("kv_type", ["q8_0", ("q4_1", "q5_0"), (None, "q4_0")])
+def test_attention_takes_blocks_sinks_slopes_and_narrower_values(kv_type, queries, narrow):
+    def stored(values, kind):
+        kind = gguf.GGMLQuantizationType[(kind or "f32").upper()]
+        blocks = gguf.quantize(values, kind)
+        return blocks, torch.tensor(gguf.dequantize(blocks, kind)).double()
+
+    kinds = kv_type if isinstance(kv_type, tuple) else (kv_type, kv_type)
+    (k, keys), (v, values) = map(stored, (noise(300, 1, 96), noise(300, 1, 64)), kinds)
+    q, mask, (sinks, slopes) = noise(queries, 4, 96), noise(queries, 300), noise(2, 4) + 2
+    scores = torch.tensor(q).double() @ keys[:, 0].T / 96**0.5 + torch.tensor(
+        mask[:, None] * slopes[:, None]
+    )
+    scores = torch.cat([scores, torch.tensor(sinks)[:, None].expand(queries, 4, 1)], -1)
+    expected = (scores.softmax(-1)[..., :-1] @ values[:, 0]).flatten(1)
+    y = attention(q, k, v, mask=mask, kv_type=kv_type, sinks=sinks, slopes=slopes, narrow=narrow)
+    np.testing.assert_allclose(y, expected, atol=2e-3 if narrow else 1e-5)
+
+
 def test_attention_copies_what_it_cannot_stride():
     q, k = noise(5, 4, 16)[::-1, :, ::2], np.broadcast_to(noise(9, 1, 8), (9, 2, 8))
     assert np.array_equal(attention(q, k, k), attention(q.copy(), k.copy(), k.copy()))
@@ -161,6 +182,11 @@ MATRIX, X, Q = PackedMatrix(noise(5, 32)), noise(2, 32), noise(3, 2, 8)
         (lambda: attention(X, Q, Q), ValueError, "q has shape"),
         (lambda: attention(Q, Q, Q[:2]), ValueError, "v has shape"),
         (lambda: attention(Q, Q[:, :0], Q[:, :0]), ValueError, "no heads"),
+        (lambda: attention(Q, Q.view(np.uint8), Q), TypeError, "kv_type must name"),
+        (lambda: attention(Q, Q, Q, kv_type="q8_0"), TypeError, "neither k nor v"),
+        (lambda: attention(Q, Q, Q.view(np.uint8), kv_type="q4_k"), ValueError, "kv_type is"),
+        (lambda: attention(Q, Q, Q.view(np.uint8), kv_type="q4_0"), ValueError, "blocks of 18"),
+        (lambda: attention(Q, Q, Q, sinks=noise(3)), ValueError, "sinks has shape"),
         (lambda: attention(Q, Q, Q, window=2), ValueError, "needs causal"),
         (lambda: attention(Q, Q, Q, scale=0), ValueError, "scale is 0"),
         (lambda: attention(Q, Q, Q, mask=np.ones((3, 3), int)), TypeError, "mask has dtype"),
