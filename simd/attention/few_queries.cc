@@ -1,4 +1,4 @@
-// Decoding's method. Each key and value goes from memory to the multipliers once, in float32, for
+// Decoding's method. Each key and value goes from memory to the multipliers once, for
 // all the queries that share it. A score is summed in 8 lanes, so its bits are not the usual
 // method's.
 //
@@ -7,11 +7,12 @@
 
 #include <algorithm>
 
-#include "simd/attention/head_rows-inl.h"
 #include "simd/attention/results-inl.h"
 #include "simd/dispatch/caches.h"
-#include "simd/vec/registers-inl.h"
-#include "simd/vec/row_lanes-inl.h"
+
+#if !FUSENORM_SCALAR
+#include "simd/attention/strip_tiles-inl.h"
+#endif
 
 FUSENORM_BEGIN_TARGET
 
@@ -23,162 +24,7 @@ namespace {
 constexpr size_t kMostRows =
     16;  // Queries of a KV head. From there on, 16-bit integers are faster.
 constexpr size_t kMostFloats = 4096;  // Of those queries, and of their results.
-constexpr size_t kWidest = 576;
 constexpr size_t kTileQueries = 4;
-
-// Fetches for each chunk that is read.
-template <class Strip>
-HWY_INLINE void FetchChunk(Lookahead& ahead) {
-  Prefetch(reinterpret_cast<const void*>(ahead.address), 0, Strip::kChunkBytes);
-  ahead.address += ahead.step;
-}
-
-// Within each 16 bytes: the sums of a's and of b's lanes that are half of those bytes apart, in
-// turn.
-template <class Unit, class V>
-HWY_INLINE V AddHalves(V a, V b) {
-  const hn::DFromV<V> d;
-  const hn::Repartition<Unit, decltype(d)> units;
-  return hn::Add(
-      hn::BitCast(d, hn::InterleaveLower(units, hn::BitCast(units, a), hn::BitCast(units, b))),
-      hn::BitCast(d, hn::InterleaveUpper(units, hn::BitCast(units, a), hn::BitCast(units, b))));
-}
-
-// A strip's scores, for kRows queries that are `dim` apart.
-template <size_t kRows, class Strip>
-HWY_NOINLINE void ScoreTile(Strip k, const float* q, size_t dim, float* scores,
-                            Lookahead& stepped) {
-  const hn::CappedTag<float, 8> d;
-  using V = hn::Vec<decltype(d)>;
-  constexpr size_t kWide = hn::MaxLanes(d), kParts = 8 / kWide;
-  Lookahead ahead = stepped;
-  for (size_t key = 0; key < kStripKeys; key += 4) {
-    V halved[2][kRows][kParts];
-    FUSENORM_UNROLL
-    for (size_t pair = 0; pair < 2; ++pair) {
-      V firsts[kRows * kParts], seconds[kRows * kParts];
-      FUSENORM_UNROLL
-      for (size_t i = 0; i < kRows * kParts; ++i) firsts[i] = seconds[i] = hn::Zero(d);
-      size_t col = 0;
-      do {
-        const auto first = k.ChunkAt(d, key + 2 * pair, col),
-                   second = k.ChunkAt(d, key + 2 * pair + 1, col);
-        FUSENORM_UNROLL
-        for (size_t i = 0; i < kChunk; i += kWide) {
-          if (i % (kChunk / 2) == 0) FetchChunk<Strip>(ahead);
-          const V a = first.Load(i), b = second.Load(i);
-          FUSENORM_UNROLL
-          for (size_t r = 0; r < kRows; ++r) {
-            const V x = InRegister(hn::Load(d, q + r * dim + col + i));
-            const size_t at = r * kParts + i / kWide % kParts;
-            firsts[at] = hn::MulAdd(x, a, firsts[at]);
-            seconds[at] = hn::MulAdd(x, b, seconds[at]);
-          }
-        }
-      } while ((col += kChunk) < dim);
-      FUSENORM_UNROLL
-      for (size_t i = 0; i < kRows * kParts; ++i)
-        halved[pair][i / kParts][i % kParts] = AddHalves<float>(firsts[i], seconds[i]);
-    }
-    FUSENORM_UNROLL
-    for (size_t r = 0; r < kRows; ++r) {
-      const hn::Full128<float> d4;
-      const V sums = AddHalves<double>(halved[0][r][0], halved[1][r][0]);
-#if HWY_ARCH_X86
-      const auto four = hn::Add(hn::LowerHalf(d4, sums), hn::UpperHalf(d4, sums));
-#else
-      const auto four = hn::Add(sums, AddHalves<double>(halved[0][r][1], halved[1][r][1]));
-#endif
-      hn::Store(four, d4, scores + r * kKeyBlock + key);
-    }
-  }
-  stepped = ahead;
-}
-
-// What each of a strip's values is multiplied by, for each of kRows queries: its weight.
-template <size_t kRows, class Strip>
-struct Factors {
-  static constexpr size_t kStep = kKeyBlock;  // From one query's to the next.
-
-  HWY_INLINE Factors(Strip /*v*/, const float* weights, size_t /*dim*/) : weights(weights) {}
-  HWY_INLINE const float* OfChunk(size_t /*chunk*/) const { return weights; }
-  template <class Reader>
-  static HWY_INLINE Floats Load(const Reader& chunk, size_t i) {
-    return chunk.Load(i);
-  }
-
-  const float* weights;
-};
-
-// With the units in the weights, the codes need no multiplication of their own.
-template <size_t kRows>
-struct Factors<kRows, Q8Strip> {
-  static constexpr size_t kStep = kStripKeys;
-
-  HWY_INLINE Factors(Q8Strip v, const float* weights, size_t dim) {
-    F16 units[kWidest / kChunk][kStripKeys];
-    for (size_t chunk = 0; chunk < dim / kChunk; ++chunk) {
-      FUSENORM_UNROLL
-      for (size_t key = 0; key < kStripKeys; ++key)
-        units[chunk][key].bits =
-            Opaque(reinterpret_cast<const QuantBlockQ8_0*>(v.rows[key])[chunk].scale);
-    }
-    for (size_t chunk = 0; chunk < dim / kChunk; ++chunk) {
-      ForEachSum<kRows, kStripKeys / kLanes>([&](size_t r, size_t k) FUSENORM_LAMBDA {
-        hn::Store(
-            hn::Mul(Widen(weights + r * kKeyBlock + k * kLanes), Widen(units[chunk] + k * kLanes)),
-            df, all[chunk] + r * kStep + k * kLanes);
-      });
-    }
-  }
-  HWY_INLINE const float* OfChunk(size_t chunk) const { return all[chunk]; }
-  template <class Reader>
-  static HWY_INLINE Floats Load(const Reader& chunk, size_t i) {
-    return chunk.Codes(i);
-  }
-
-  HWY_ALIGN float all[kWidest / kChunk][kRows * kStep];
-};
-
-// Adds a strip's values, weighted, to the sums of kRows queries.
-template <size_t kRows, class Strip>
-HWY_NOINLINE void SumTile(Strip v, const float* weights, size_t dim, float* sums,
-                          Lookahead& stepped) {
-  // A chunk, unless its sums would fill the registers.
-  constexpr size_t kWide = kRows * kVectors > (HWY_ARCH_X86 ? 12 : 24) ? kVectors / 2 : kVectors;
-  using Weights = Factors<kRows, Strip>;
-  const Weights all(v, weights, dim);
-  Lookahead ahead = {stepped.address, DivCeil(stepped.step * kWide, kVectors)};
-  for (size_t col = 0; col < dim; col += kChunk) {
-    const float* factors = all.OfChunk(col / kChunk);
-    FUSENORM_UNROLL
-    for (size_t part = 0; part < kChunk; part += kWide * kLanes) {
-      Floats acc[kRows][kWide];
-      const auto sum_at = [&](size_t r, size_t j)
-                              FUSENORM_LAMBDA { return sums + r * dim + col + part + j * kLanes; };
-      ForEachSum<kRows, kWide>([&](size_t r, size_t j)
-                                   FUSENORM_LAMBDA { acc[r][j] = hn::LoadU(df, sum_at(r, j)); });
-      FUSENORM_ROLLED
-      for (size_t key = 0; key < kStripKeys; ++key) {
-        FetchChunk<Strip>(ahead);
-        const auto chunk = v.ChunkAt(df, key, col);
-        const auto add = [&](size_t r, size_t j) FUSENORM_LAMBDA {
-          acc[r][j] = InRegister(Fma(hn::Set(df, factors[r * Weights::kStep + key]),
-                                     Weights::Load(chunk, part + j * kLanes), acc[r][j]));
-        };
-        // The fewer of the two kinds of operand stay in registers.
-        if constexpr (kRows > kWide) {
-          ForEachSum<kRows, kWide>(add);
-        } else {
-          ForEachSum<kWide, kRows>([&](size_t j, size_t r) FUSENORM_LAMBDA { add(r, j); });
-        }
-      }
-      ForEachSum<kRows, kWide>([&](size_t r, size_t j)
-                                   FUSENORM_LAMBDA { hn::StoreU(acc[r][j], df, sum_at(r, j)); });
-    }
-  }
-  stepped.address = ahead.address;
-}
 
 // Calls visit.operator()<rows>(first) for the fewest near-equal tiles.
 template <class Visitor>
@@ -213,6 +59,8 @@ class FewQueries {
         StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA { return hn::Mul(chunk.v[k], scale); }),
                    q + i * call.head_dim + col);
       }
+      if (kMultipliesCodes && call.k.type == FUSENORM_Q8_0)
+        RoundQuery(q + i * call.head_dim, call.head_dim);
     }
   }
 

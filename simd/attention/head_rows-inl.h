@@ -73,7 +73,7 @@ void DecodeStrip(fusenorm_type format, StripRows rows, Range blocks, DecodedBloc
 // Some columns of some keys, from a multiple of kChunk on, as whole chunks that end in zeros.
 void WidenRows(const HeadRows& rows, Range keys, Range cols, Strided<float> to);
 
-// A strip's ChunkAt(d, key, col) reads the chunk of a row that starts there, by Load(i).
+// A strip's ChunkAt(d, key, chunk) reads that chunk of a row, by Load(i).
 
 template <class T>
 struct FloatStrip {
@@ -85,8 +85,8 @@ struct FloatStrip {
     HWY_INLINE hn::Vec<D> Load(size_t i) const { return Widen(D(), values + i); }
   };
   template <class D>
-  HWY_INLINE Reader<D> ChunkAt(D /*d*/, size_t key, size_t col) const {
-    return {reinterpret_cast<const T*>(rows[key]) + col};
+  HWY_INLINE Reader<D> ChunkAt(D /*d*/, size_t key, size_t chunk) const {
+    return {reinterpret_cast<const T*>(rows[key]) + chunk * kChunk};
   }
 
   StripRows rows;
@@ -111,8 +111,8 @@ struct Q8Strip {
   static constexpr size_t kChunkBytes = sizeof(QuantBlockQ8_0);
 
   template <class D>
-  HWY_INLINE CodeReader<D, false> ChunkAt(D d, size_t key, size_t col) const {
-    const QuantBlockQ8_0& block = reinterpret_cast<const QuantBlockQ8_0*>(rows[key])[col / kChunk];
+  HWY_INLINE CodeReader<D, false> ChunkAt(D d, size_t key, size_t chunk) const {
+    const QuantBlockQ8_0& block = reinterpret_cast<const QuantBlockQ8_0*>(rows[key])[chunk];
 #if FUSENORM_SCALAR
     const auto unit = hn::Set(d, ToFloat(F16{block.scale}));
 #else
@@ -129,8 +129,8 @@ struct DecodedStrip {
   static constexpr size_t kChunkBytes = kChunk;  // At most, as they are stored.
 
   template <class D>
-  HWY_INLINE CodeReader<D, true> ChunkAt(D d, size_t key, size_t col) const {
-    const DecodedBlocks& block = blocks[col / kChunk];
+  HWY_INLINE CodeReader<D, true> ChunkAt(D d, size_t key, size_t chunk) const {
+    const DecodedBlocks& block = blocks[chunk];
     return {hn::Set(d, block.units[key]), hn::Set(d, block.addends[key]), block.codes[key]};
   }
 

@@ -85,7 +85,7 @@ template <class Strip>
 HWY_INLINE void WidenChunks(const Strip& strip, size_t keys, Range cols, Strided<float> to) {
   for (size_t key = 0; key < keys; ++key) {
     for (size_t col = cols.begin; col < cols.end; col += kChunk) {
-      const auto chunk = strip.ChunkAt(df, key, col);
+      const auto chunk = strip.ChunkAt(df, key, col / kChunk);
       StoreChunk(MakeChunk([&](size_t k) FUSENORM_LAMBDA { return chunk.Load(k * kLanes); }),
                  to[key] + col - cols.begin);
     }

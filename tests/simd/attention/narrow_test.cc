@@ -73,9 +73,11 @@ TEST(NarrowAttention, RandomCallsMeetTheBoundWithTheSameBitsHoweverTheyAreShared
                                                fusenorm::Run(args, &pool);
                                              }};
     ASSERT_TRUE(IsNarrowed(type, problem.Solve(random, type, ways[trial % 2]), y));
-    uint64_t& hash = problem.shape.queries * problem.shape.heads < 16 * problem.shape.kv_heads
-                         ? few_hash
-                         : many_hash;
+    uint64_t& hash =
+        problem.k.type != FUSENORM_Q8_0 &&
+                problem.shape.queries * problem.shape.heads < 16 * problem.shape.kv_heads
+            ? few_hash
+            : many_hash;
     hash = Hash(hash, y);
   }
   std::printf("narrow attention: %zu calls were rounded, by %.1e at most\n", rounded, worst);
