@@ -21,6 +21,9 @@ inline constexpr size_t kKeyBlock = 128;
 // More queries than this make enough shards by themselves, and have no states.
 inline constexpr size_t kMostQueriesToSplitKeys = 8;
 
+// Of a KV head. With fewer, rounding its keys and values to integers takes longer than it saves.
+inline constexpr size_t kLeastQueriesInShorts = 32;
+
 // Whether k and v can have it.
 constexpr bool IsCacheType(fusenorm_type type) {
   return IsFloat(type) || (IsFormat(type) && InfoOf(type).values == kChunk);

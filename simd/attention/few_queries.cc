@@ -21,9 +21,8 @@ const AttentionMethod* ForFewQueries(const AttentionCall& /*call*/) { return nul
 #else
 namespace {
 
-constexpr size_t kMostRows =
-    16;  // Queries of a KV head. From there on, 16-bit integers are faster.
-constexpr size_t kMostFloats = 4096;  // Of those queries, and of their results.
+constexpr size_t kMostRows = kLeastQueriesInShorts;  // Queries of a KV head.
+constexpr size_t kMostFloats = 4096;                 // Of those queries, and of their results.
 constexpr size_t kTileQueries = 4;
 
 // Calls visit.operator()<rows>(first) for the fewest near-equal tiles.
@@ -232,7 +231,7 @@ void Attend(const AttentionCall& call, size_t kv_head, Range /*queries*/,
 
 void AttendInPart(const AttentionCall& call, Range kv_heads, Range key_blocks,
                   std::byte* /*workspace*/) {
-  constexpr size_t kRows = 4 * kMostRows, kFloats = 2 * kMostFloats;
+  constexpr size_t kRows = 2 * kMostRows, kFloats = 2 * kMostFloats;
   HWY_ALIGN float q[kFloats], scores[kRows * kKeyBlock];
   const size_t fit = std::min(kRows, kFloats / call.head_dim) / call.queries_of_head();
   const size_t together = call.k.head_stride < call.k.stride

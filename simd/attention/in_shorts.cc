@@ -420,8 +420,7 @@ constexpr AttentionMethod kMethod = {kGroupQueries, MostQueries, Attend, AttendI
 }  // namespace
 
 const AttentionMethod* InShorts(const AttentionCall& call) {
-  // With less, rounding the operands takes longer than it saves.
-  const bool pays = call.queries_of_head() >= kShortUnit && call.keys >= kKeyBlock;
+  const bool pays = call.queries_of_head() >= kLeastQueriesInShorts && call.keys >= kKeyBlock;
   return pays && std::max(call.head_dim, call.value_dim) <= kWidest ? &kMethod : nullptr;
 }
 

@@ -51,8 +51,8 @@ inline constexpr Golden kWeightTypeHashes[] = {
 };
 inline constexpr Golden kAttentionHash = {6, 0xC8D4A2FA382D8F0C};
 inline constexpr Golden kModernAttentionHash = {13, 0xC824C77794B8B37A};
-inline constexpr Golden kFewQueriesHash = {14, 0x88E7F3A0FE6830D7};
-inline constexpr Golden kShortsHash = {15, 0x35233A7EEC05654E};  // On x86-64.
+inline constexpr Golden kFewQueriesHash = {14, 0xA0118602ECFDA74F};
+inline constexpr Golden kShortsHash = {15, 0xC0506983EC558E73};  // On x86-64.
 
 // Whole models, in float32 and then in Q8_0. Their seeds draw the tokens.
 inline constexpr Golden kFamiliesHash = {7, 0x9868A038D8B8B714};

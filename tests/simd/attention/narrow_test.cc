@@ -75,7 +75,7 @@ TEST(NarrowAttention, RandomCallsMeetTheBoundWithTheSameBitsHoweverTheyAreShared
     ASSERT_TRUE(IsNarrowed(type, problem.Solve(random, type, ways[trial % 2]), y));
     uint64_t& hash =
         problem.k.type != FUSENORM_Q8_0 &&
-                problem.shape.queries * problem.shape.heads < 16 * problem.shape.kv_heads
+                problem.shape.queries * problem.shape.heads < 32 * problem.shape.kv_heads
             ? few_hash
             : many_hash;
     hash = Hash(hash, y);
@@ -90,7 +90,7 @@ TEST(NarrowAttention, RandomCallsMeetTheBoundWithTheSameBitsHoweverTheyAreShared
 TEST(NarrowAttention, AFewHugeChannelsCostTheOthersNothing) {
   Seeded random(1);
   for (const bool in_keys : {true, false}) {
-    AttentionProblem problem = Narrow(random, Shape(20, 300, 1, 1, 64));
+    AttentionProblem problem = Narrow(random, Shape(36, 300, 1, 1, 64));
     std::vector<float>& values = (in_keys ? problem.k : problem.v).values;
     for (size_t at = 0; at < values.size(); at += 64) {
       for (size_t i = at; i < at + 3; ++i)
@@ -121,7 +121,7 @@ TEST(NarrowAttention, OneDominantKeyLeavesTheOthersTheirShare) {
   Seeded random(3);
   for (const float lead : {6.0f, 11.0f, 30.0f}) {
     for (const float size : {1.0f, 1e-4f}) {
-      AttentionProblem problem = Narrow(random, Shape(16, 256, 1, 1, 64));
+      AttentionProblem problem = Narrow(random, Shape(32, 256, 1, 1, 64));
       for (size_t at = 0; at < problem.q.values.size(); at += 64) problem.q.values[at] = 8;
       for (size_t at = 0; at < problem.k.values.size(); at += 64)
         problem.k.values[at] = at == 0 ? lead : 0;
@@ -135,7 +135,7 @@ TEST(NarrowAttention, OneDominantKeyLeavesTheOthersTheirShare) {
 // Every value is then the largest code, and every weight as large as a sum allows.
 TEST(NarrowAttention, AFlatSoftmaxOver100000KeysIsTheMean) {
   Seeded random(4);
-  AttentionProblem problem = Narrow(random, Shape(16, 100'000, 1, 1, 2));
+  AttentionProblem problem = Narrow(random, Shape(32, 100'000, 1, 1, 2));
   std::ranges::fill(problem.k.values, 0.5f);
   for (size_t at = 0; at < problem.v.values.size(); at += 2)
     problem.v.values[at] = -3, problem.v.values[at + 1] = 2 + problem.v.values[at + 1] / 8;
@@ -178,8 +178,9 @@ TEST(NarrowAttention, AKeyThatIsNotFiniteReachesOnlyThoseThatSeeIt) {
 
 TEST(NarrowAttention, LatentHeadsAndManyGroupsMeetTheBound) {
   Seeded random(7);
-  for (Args shape : {Shape(1, 260, 4, 1, 576), Shape(1, 140, 52, 1, 576),
-                     Shape(450, 450, 1, 1, 16, true), Shape(1, 200, 72, 9, 128)}) {
+  for (Args shape :
+       {Shape(1, 260, 4, 1, 576), Shape(1, 140, 52, 1, 576), Shape(450, 450, 1, 1, 16, true),
+        Shape(1, 200, 72, 9, 128), Shape(7, 200, 8, 2, 128)}) {
     if (shape.head_dim == 576) shape.value_dim = 512;
     const AttentionProblem problem = Narrow(random, shape);
     const Bytes y = problem.Solve(random, FUSENORM_F32);
