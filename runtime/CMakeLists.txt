@@ -13,7 +13,9 @@ set_source_files_properties(api/library_api.cc PROPERTIES
 
 fusenorm_layer(backward KERNELS SOURCES ops/backward.cc api/backward_api.cc)
 fusenorm_layer(rope KERNELS SOURCES ops/rope.cc api/rope_api.cc)
-fusenorm_layer(product KERNELS SOURCES ops/packing.cc ops/product.cc api/product_api.cc)
+fusenorm_layer(product KERNELS SOURCES
+  ops/experts.cc ops/packing.cc ops/product.cc ops/product_checks.cc api/product_api.cc)
+fusenorm_layer(recurrent KERNELS SOURCES ops/recurrent.cc api/recurrent_api.cc)
 fusenorm_layer(attention KERNELS SOURCES
   ops/attention.cc ops/attention_checks.cc api/attention_api.cc)
 

@@ -24,6 +24,8 @@ fusenorm_kernel_family(AttentionKernels KERNELS TARGETS avx512 avx2 neon OPTIONS
   SOURCES attention/attention.cc attention/few_queries.cc attention/head_rows.cc attention/in_shorts.cc)
 fusenorm_kernel_family(ShortKernels KERNELS TARGETS avx512_vnni avx512 avx2
   OPTIONS -falign-loops=64 $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter> SOURCES attention/short_tile.cc)
+fusenorm_kernel_family(RecurrentKernels KERNELS TARGETS avx512 avx2 neon
+  SOURCES recurrent/convolution.cc recurrent/delta_net.cc)
 fusenorm_kernel_family(PointwiseKernels TARGETS avx512 avx2 neon SOURCES pointwise/pointwise.cc)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)

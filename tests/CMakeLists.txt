@@ -43,7 +43,8 @@ target_link_libraries(norm_test PRIVATE fusenorm_references)
 fusenorm_test(steps KERNELS EACH_TARGET SOURCES
   simd/product/product_test.cc simd/product/product_bits_test.cc simd/product/packing_test.cc
   simd/attention/attention_test.cc simd/attention/narrow_test.cc runtime/ops/bad_steps_test.cc
-  simd/norm/backward_test.cc simd/norm/rope_test.cc)
+  simd/norm/backward_test.cc simd/norm/rope_test.cc simd/product/experts_test.cc
+  simd/recurrent/recurrent_test.cc)
 target_link_libraries(steps_test PRIVATE fusenorm_references)
 
 add_executable(norms_alone packaging/kernels.c)

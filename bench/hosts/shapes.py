@@ -1,43 +1,38 @@
-"""GGUF files with two random layers of Llama 3.1 8B's shape, in the types of its usual files.
+"""GGUF files with a few random layers of a popular model's shape, in the types of its usual files.
 
 The vocabulary shrinks with the depth, so that the output matrix keeps its share of the time.
 """
 
-import ctypes
-import os
-from functools import cache
 from pathlib import Path
 
-import gguf
-import numpy as np
-from numpy.typing import NDArray
-
 from bench.models.cases import FOLDER
-from bench.models.to_gguf import describe_llama
 
-WIDTH, INNER, KEYS, LAYERS, VOCABULARY = 4096, 14336, 1024, 2, 8192
-CONFIG = {
-    "max_position_embeddings": 131072,
-    "hidden_size": WIDTH,
-    "intermediate_size": INNER,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 500000,
+from . import architectures, random_gguf
+from .architectures import Sizes
+
+MODELS = {
+    "8B": architectures.llama(Sizes(2, 8192, 4096, 32, 8, 128, 14336)),
+    "Qwen3-30B-A3B": architectures.qwen3moe(Sizes(4, 12672, 2048, 32, 4, 128, 768, 128, 8)),
+    "gpt-oss-20b": architectures.gpt_oss(Sizes(4, 33536, 2880, 64, 8, 64, 2880, 32, 4)),
+    "Qwen3.5-35B-A3B": architectures.qwen35moe(Sizes(4, 24832, 2048, 16, 2, 256, 512, 256, 8)),
 }
-LAYER = {
-    "attn_q": (WIDTH, WIDTH),
-    "attn_k": (KEYS, WIDTH),
-    "attn_v": (KEYS, WIDTH),
-    "attn_output": (WIDTH, WIDTH),
-    "ffn_gate": (INNER, WIDTH),
-    "ffn_up": (INNER, WIDTH),
-    "ffn_down": (WIDTH, INNER),
-}
-# What llama-quantize gives most of the 32 layers, with an importance matrix: the type of a matrix,
-# and its exceptions. Q4_K_M has more bits in half of the layers.
+# What llama-quantize gives most of a model's layers, with an importance matrix: the type of a
+# matrix, and its exceptions. Q4_K_M has more bits in the odd layers, which are half of them.
 FILES = {
-    "Q4_K_M": ("Q4_K", {"blk.1.attn_v": "Q6_K", "blk.1.ffn_down": "Q6_K", "output": "Q6_K"}),
+    "Q4_K_M": (
+        "Q4_K",
+        dict.fromkeys(
+            [
+                "odd attn_v",
+                "odd attn_qkv",
+                "odd ffn_down",
+                "odd ffn_down_exps",
+                "odd ffn_down_shexp",
+                "output",
+            ],
+            "Q6_K",
+        ),
+    ),
     "IQ4_XS": ("IQ4_XS", {"attn_v": "Q5_K", "output": "Q6_K"}),
     "Q3_K_M": (
         "Q3_K",
@@ -53,47 +48,17 @@ FILES = {
         | {"token_embd": "IQ3_S", "output": "Q5_K"},
     ),
     "BF16": ("BF16", {}),
+    "MXFP4": ("Q8_0", {f"ffn_{part}_exps": "MXFP4" for part in ("gate", "up", "down")}),
 }
 
 
-@cache
-def pool(kind: gguf.GGMLQuantizationType, spread: float) -> NDArray[np.uint8]:
-    """Runs of 256 normal values, which ggml has quantized."""
-    ggml = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml-base.so")
-    pointer, count = ctypes.c_void_p, ctypes.c_int64
-    ggml.ggml_quantize_chunk.argtypes = (ctypes.c_int, *[pointer] * 2, *[count] * 3, pointer)
-    values = np.random.default_rng(0).normal(0, spread, (1024, 256)).astype(np.float32)
-    importance = np.ones(256, np.float32)
-    runs = np.empty(gguf.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
-    addresses = values.ctypes.data, runs.ctypes.data
-    ggml.ggml_quantize_chunk(kind, *addresses, 0, *values.shape, importance.ctypes.data)
-    return runs
+def shape_file(model: str, kind: str) -> Path:
+    usual, exceptions = FILES[kind]
 
+    def kind_of(matrix: str) -> str:
+        *layer, part = matrix.split(".")
+        odd = exceptions.get(f"odd {part}") if layer and int(layer[1]) % 2 else None
+        return odd or exceptions.get(part, usual)
 
-def shape_file(name: str) -> Path:
-    path = FOLDER / f"8b-{name}.gguf"
-    if path.exists():
-        return path
-    writer = gguf.GGUFWriter(path.with_suffix(".partial"), "llama")
-    describe_llama(writer, CONFIG)
-    writer.add_block_count(LAYERS)
-    writer.add_tokenizer_model("none")
-    writer.add_vocab_size(VOCABULARY)
-    usual, exceptions = FILES[name]
-    random = np.random.default_rng(1)
-    matrices = {"token_embd": (VOCABULARY, WIDTH), "output": (VOCABULARY, WIDTH)}
-    matrices |= {f"blk.{i}.{part}": shape for i in range(LAYERS) for part, shape in LAYER.items()}
-    for matrix, (outputs, inputs) in matrices.items():
-        chosen = exceptions.get(matrix, exceptions.get(matrix.split(".")[-1], usual))
-        kind = gguf.GGMLQuantizationType[chosen]
-        runs = pool(kind, 4 if matrix == "token_embd" else 0.02)
-        rows = runs[random.integers(len(runs), size=(outputs, inputs // 256))]
-        writer.add_tensor(f"{matrix}.weight", rows.reshape(outputs, -1), raw_dtype=kind)
-    norms = [f"blk.{i}.{part}_norm" for i in range(LAYERS) for part in ("attn", "ffn")]
-    for norm in ("output_norm", *norms):
-        writer.add_tensor(f"{norm}.weight", np.ones(WIDTH, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path.with_suffix(".partial").rename(path)
+    path = FOLDER / f"{model.lower().replace('.', '')}-{kind}.gguf"
+    return path if path.exists() else random_gguf.write(path, MODELS[model], kind_of)

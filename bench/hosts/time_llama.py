@@ -35,6 +35,13 @@ class Work(NamedTuple):
 
 WORKS = {"prompt": Work(512, repetitions=2, rounds=3), "decoding": Work(0, 16, rounds=9)}
 BATCHES = {f"batch of {n}": Work(n, repetitions=9) for n in (2, 3, 4, 5, 6, 8, 12, 16, 24, 32)}
+DENSE_FILES = ("Q4_K_M", "IQ4_XS", "Q3_K_M", "Q2_K", "IQ3_XXS", "BF16")
+MIXTURE_FILES = (
+    ("Qwen3-30B-A3B", "Q4_K_M"),
+    ("Qwen3-30B-A3B", "IQ4_XS"),
+    ("gpt-oss-20b", "MXFP4"),
+    ("Qwen3.5-35B-A3B", "Q4_K_M"),
+)
 SMALL_FILES = (("smollm2", "Q8_0"), ("smollm2", "Q4_0"), ("wide", "Q8_0"), ("wide", "Q4_K_M"))
 SMALL_WORKS = {
     "prompt": Work(512),
@@ -44,7 +51,11 @@ SMALL_WORKS = {
 }
 # At a depth of 8,192: the tokens of a step, the steps of a turn, and the rounds.
 DEEP_WORKS = {"prompt": (512, 1, 3), "decoding": (1, 8, 9)}
-DEEP_FILES = {("smollm2", "Q8_0"): ("F16", "Q8_0"), ("8B", "Q4_K_M"): ("F16", "Q8_0")}
+DEEP_FILES: dict[tuple[str, str], tuple[str, ...]] = {
+    ("smollm2", "Q8_0"): ("F16", "Q8_0"),
+    ("8B", "Q4_K_M"): ("F16", "Q8_0"),
+}
+DEEP_FILES |= dict.fromkeys(MIXTURE_FILES, ("F16",))
 STOCK = {"stock, -fa on": "on", "stock, -fa off": "off"}
 PLUGINS = {"plug-in": "FUSENORM_LLAMA_PLUGIN", "earlier plug-in": "FUSENORM_LLAMA_EARLIER"}
 
@@ -70,15 +81,16 @@ def seconds_a_token(path: Path, work: Work, variant: str) -> float:
 
 def cases() -> Iterator[tuple[str, str, str, Work]]:
     """The model, its file's type, and the work with its title."""
-    for kind in shapes.FILES:
+    for kind in DENSE_FILES:
         works = WORKS | (BATCHES if kind == "Q4_K_M" else {})
         yield from (("8B", kind, *work) for work in works.items())
+    yield from ((*file, *work) for file in MIXTURE_FILES for work in WORKS.items())
     yield from ((*file, *work) for file in SMALL_FILES for work in SMALL_WORKS.items())
 
 
 def file_of(name: str, kind: str) -> Path:
     model = next((model for model in MODELS if model.name == name), None)
-    return gguf_of(model, kind) if model else shapes.shape_file(kind)
+    return gguf_of(model, kind) if model else shapes.shape_file(name, kind)
 
 
 def deep_samples(

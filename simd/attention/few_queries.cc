@@ -23,6 +23,7 @@ namespace {
 
 constexpr size_t kMostRows = kLeastQueriesInShorts;  // Queries of a KV head.
 constexpr size_t kMostFloats = 4096;                 // Of those queries, and of their results.
+constexpr size_t kAllFloats = 10'240;                // With their scores.
 constexpr size_t kTileQueries = 4;
 
 // Calls visit.operator()<rows>(first) for the fewest near-equal tiles.
@@ -212,7 +213,9 @@ class FewQueries {
 };
 
 HWY_NOINLINE QuerySet AttendOnce(const AttentionCall& call, size_t kv_head) {
-  HWY_ALIGN float q[kMostFloats], scores[kMostRows * kKeyBlock], sums[kMostFloats];
+  HWY_ALIGN float q[kAllFloats];
+  float *scores = q + call.queries_of_head() * call.head_dim,
+        *sums = scores + call.queries_of_head() * kKeyBlock;
   float softmaxes[2 * kMostRows];
   FewQueries few(call, {kv_head, kv_head + 1}, q, scores);
   Results results(call, kv_head, {0, call.queries_of_head()}, {0, call.value_dim});
@@ -254,7 +257,8 @@ constexpr AttentionMethod kMethod = {kMostRows, MostQueries, Attend, AttendInPar
 const AttentionMethod* ForFewQueries(const AttentionCall& call) {
   const size_t rows = call.queries_of_head(), widest = std::max(call.head_dim, call.value_dim);
   const bool suits = call.queries <= kMostQueriesToSplitKeys && rows < kMostRows &&
-                     rows * widest <= kMostFloats && widest <= kWidest &&
+                     rows * widest <= kMostFloats &&
+                     rows * (2 * widest + kKeyBlock) <= kAllFloats && widest <= kWidest &&
                      (call.head_dim | call.value_dim) % kChunk == 0;
   return suits ? &kMethod : nullptr;
 }

@@ -15,6 +15,7 @@ enum class Activation {
   kSilu = FUSENORM_APPLY_SILU,
   kRelu = FUSENORM_APPLY_RELU,
   kSoftCap = FUSENORM_APPLY_SOFT_CAP,
+  kClampedSwiglu = FUSENORM_APPLY_CLAMPED_SWIGLU,
 };
 
 }  // namespace fusenorm::simd

@@ -51,7 +51,7 @@ const Preparer& PreparerOf(const ProductCall& call, const Streamer* streamer) {
 
 bool CanReadInPlace(const ProductCall& call) {
   return IsFloat(call.x.type) && call.x.type == call.kernel->input_type &&
-         call.weights.inputs % kChunk == 0;
+         call.weights.inputs % kChunk == 0 && call.picks == nullptr;
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ FUSENORM_BEGIN_TARGET
 template <Activation kActivation>
 void ApplyWith(const ProductCall& call, float* sums, size_t to_gate, Range rows, Range chunks) {
   const bool gated = call.gated;
-  const float cap = call.soft_cap;
+  const float cap = call.cap;
   const size_t first = chunks.begin * kChunk;
   const fusenorm_output y = call.y;
   ForEachChunk(std::min(chunks.size() * kChunk, call.weights.outputs - first),
@@ -29,12 +29,11 @@ void ApplyWith(const ProductCall& call, float* sums, size_t to_gate, Range rows,
                    const Chunk outputs = MakeChunk([&](size_t k) FUSENORM_LAMBDA {
                      const float* sum = sums + k * kLanes;
                      const Floats plain = hn::Add(hn::Load(df, sum), bias.v[k]);
-                     const Floats inner =
-                         gated ? hn::Add(hn::Load(df, sum + to_gate), gate_bias.v[k]) : plain;
-                     const Floats activated = Activate<kActivation>(inner, cap);
-                     return gated ? hn::Mul(activated, plain) : activated;
+                     if (!gated) return Activate<kActivation>(plain, cap);
+                     return ActivateGated<kActivation>(
+                         hn::Add(hn::Load(df, sum + to_gate), gate_bias.v[k]), plain, cap);
                    });
-                   IsFloat(y.type) ? OutputElements(y, r).Store(outputs, first + i, n)
+                   IsFloat(y.type) ? OutputElements(y, call.RowOfY(r)).Store(outputs, first + i, n)
                                    : StoreChunk(outputs, sums);
                  }
                });
@@ -42,7 +41,9 @@ void ApplyWith(const ProductCall& call, float* sums, size_t to_gate, Range rows,
 
 // Quantizing is quicker in bulk, so it takes the outputs as they lie, and then sorts the quant
 // blocks.
-inline void QuantizeOutputs(const float* outputs, Range rows, Range chunks, fusenorm_output y) {
+inline void QuantizeOutputs(const ProductCall& call, const float* outputs, Range rows,
+                            Range chunks) {
+  const fusenorm_output y = call.y;
   constexpr size_t kAtOnce = kQuantizedAtOnce / kChunk;
   QuantBlockQ8_0 quantized[kAtOnce];
   size_t row = rows.begin, chunk = chunks.begin;
@@ -50,8 +51,8 @@ inline void QuantizeOutputs(const float* outputs, Range rows, Range chunks, fuse
     const size_t count = std::min(left, kAtOnce);
     NarrowRow(outputs, count * kChunk, FUSENORM_Q8_0, quantized);
     for (size_t i = 0; i < count; ++i) {
-      reinterpret_cast<QuantBlockQ8_0*>(static_cast<std::byte*>(y.data) + row * y.stride)[chunk] =
-          quantized[i];
+      reinterpret_cast<QuantBlockQ8_0*>(static_cast<std::byte*>(y.data) +
+                                        call.RowOfY(row) * y.stride)[chunk] = quantized[i];
       if (++row == rows.end) row = rows.begin, ++chunk;
     }
     left -= count;
@@ -75,13 +76,15 @@ HWY_INLINE void ApplyToSums(const ProductCall& call, float* sums, size_t to_gate
       return ApplyWith<Activation::kRelu>(call, sums, to_gate, rows, chunks);
     case Activation::kSoftCap:
       return ApplyWith<Activation::kSoftCap>(call, sums, to_gate, rows, chunks);
+    case Activation::kClampedSwiglu:
+      return ApplyWith<Activation::kClampedSwiglu>(call, sums, to_gate, rows, chunks);
   }
 }
 
 HWY_INLINE void Finish(const ProductCall& call, float* sums, size_t to_gate, Range rows,
                        Range chunks) {
   ApplyToSums(call, sums, to_gate, rows, chunks);
-  if (!IsFloat(call.y.type)) QuantizeOutputs(sums, rows, chunks, call.y);
+  if (!IsFloat(call.y.type)) QuantizeOutputs(call, sums, rows, chunks);
 }
 
 FUSENORM_END_TARGET

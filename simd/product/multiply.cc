@@ -68,22 +68,24 @@ class Shard {
   HWY_INLINE size_t MatrixSums() const { return chunks_.size() * rows_.size() * kChunk; }
 
   HWY_NOINLINE void Prepare() {
-    const auto [data, type, stride] = call_.x;
+    const fusenorm_type type = call_.x.type;
     const TypeInfo& info = InfoOf(type);
-    const std::byte* x =
-        static_cast<const std::byte*>(data) + rows_.begin * stride + info.BytesOf(depth_.begin);
+    const auto row_at = [&, offset = info.BytesOf(depth_.begin)](size_t r) {
+      return call_.XAt(rows_.begin + r) + offset;
+    };
     if (blocking_.in_place) {
-      x_ = {rows_.size(), x, stride, info.BytesOf(kSlab), nullptr};
+      x_ = {rows_.size(), row_at(0), call_.x.stride, info.BytesOf(kSlab), nullptr};
       return;
     }
     x_ = {rows_.size(), prepared_, preparer_.bytes, rows_.size() * preparer_.bytes, nullptr};
     const size_t values = preparer_.values, given_bytes = info.BytesOf(values);
     const size_t taken_bytes = InfoOf(kernel_.input_type).BytesOf(values);
-    for (size_t r = 0; r < rows_.size(); ++r, x += stride) {
-      const std::byte* from = x;
+    for (size_t r = 0; r < rows_.size(); ++r) {
+      const std::byte *x = row_at(r), *from = x,
+                      *later = r + 2 < rows_.size() ? row_at(r + 2) : nullptr;
       for (size_t part = 0; part * values < depth_.size(); ++part, from += taken_bytes) {
         const size_t left = depth_.size() - part * values;
-        if (r + 2 < rows_.size()) Prefetch(x, 2 * stride + part * given_bytes, given_bytes);
+        if (later != nullptr) Prefetch(later, part * given_bytes, given_bytes);
         if (type != kernel_.input_type && part * values % kQuantizedAtOnce == 0) {
           ConvertRow(x + part * given_bytes, type, std::min(left, kQuantizedAtOnce),
                      kernel_.input_type, converted_);
@@ -218,7 +220,7 @@ class Shard {
   HWY_INLINE void FetchOutputs(Range rows, size_t chunk) const {
     const size_t bytes = InfoOf(call_.y.type).BytesOf(kChunk);
     for (size_t r = rows.begin; r < rows.end; ++r) {
-      Prefetch(call_.y.data, r * call_.y.stride + chunk * bytes, bytes);
+      Prefetch(call_.y.data, call_.RowOfY(r) * call_.y.stride + chunk * bytes, bytes);
     }
   }
 

@@ -109,12 +109,21 @@ struct ProductCall {
   fusenorm_input bias;
   fusenorm_input gate_bias;
   Activation activation;
-  float soft_cap;
+  float cap;  // The soft cap, or the limit.
   size_t rows;
   fusenorm_input x;
   fusenorm_output y;
+  // Null, or for an expert the row of y that each of its rows is. So many of those share a row of
+  // x.
+  const uint32_t* picks = nullptr;
+  uint32_t rows_for_each_x = 1;
 
   size_t matrices() const { return gated ? 2 : 1; }
+  size_t RowOfY(size_t row) const { return picks == nullptr ? row : picks[row]; }
+  const std::byte* XAt(size_t row) const {
+    return static_cast<const std::byte*>(x.data) +
+           (picks == nullptr ? row : picks[row] / rows_for_each_x) * x.stride;
+  }
 };
 
 // A rectangle of values that are still to be written to a matrix.

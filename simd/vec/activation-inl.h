@@ -63,6 +63,21 @@ HWY_INLINE Floats Activate(Floats x, [[maybe_unused]] float cap) {
   return x;
 }
 
+template <Activation kActivation>
+HWY_INLINE Floats ActivateGated(Floats gate, Floats x, float cap) {
+  if constexpr (kActivation == Activation::kClampedSwiglu) {
+    // By comparisons, which keep a NaN on every target.
+    const Floats most = hn::Set(df, cap), least = hn::Set(df, -cap);
+    const auto cut = [&](Floats v)
+                         FUSENORM_LAMBDA { return hn::IfThenElse(hn::Gt(v, most), most, v); };
+    const Floats clamped = hn::IfThenElse(hn::Lt(x, least), least, cut(x));
+    return hn::Mul(Activate<Activation::kQuickGelu>(cut(gate), cap),
+                   hn::Add(clamped, hn::Set(df, 1.0f)));
+  } else {
+    return hn::Mul(Activate<kActivation>(gate, cap), x);
+  }
+}
+
 FUSENORM_END_TARGET
 
 #endif  // FUSENORM_SIMD_VEC_ACTIVATION_INL_H_

@@ -54,6 +54,8 @@ inline constexpr Golden kModernAttentionHash = {13, 0xC824C77794B8B37A};
 inline constexpr Golden kFewQueriesHash = {14, 0xA0118602ECFDA74F};
 inline constexpr Golden kShortsHash = {15, 0xC0506983EC558E73};  // On x86-64.
 
+inline constexpr Golden kConvolutionHash = {16, 0x1FA6DE81F95AB401};
+inline constexpr Golden kDeltaNetHash = {17, 0x124A0E3C5A1550B3};
 // Whole models, in float32 and then in Q8_0. Their seeds draw the tokens.
 inline constexpr Golden kFamiliesHash = {7, 0x9868A038D8B8B714};
 inline constexpr Golden kBlocksHashes[] = {{8, 0x7F26E3E9CAB1E8BE}, {9, 0xF587B9B094CBA8DB}};

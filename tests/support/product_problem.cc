@@ -25,6 +25,7 @@ double Activate(double x, fusenorm_function activation, double cap) {
       return std::max(x, 0.0);
     case FUSENORM_APPLY_SOFT_CAP:
       return cap * std::tanh(x / cap);
+    case FUSENORM_APPLY_CLAMPED_SWIGLU:  // Which is of two values.
     case FUSENORM_APPLY_NOTHING:
       break;
   }

@@ -19,8 +19,9 @@ list(JOIN version . version)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${ggml}/CMakeLists.txt)
 
 add_library(ggml-fusenorm MODULE backend.cc cpu_device.cc graph_view.cc host_checks.cc plan.cc
-  plugin.cc chains/angles.cc chains/attention.cc chains/norm.cc chains/product.cc chains/rope.cc
-  chains/staging.cc)
+  plugin.cc rounds.cc stager.cc chains/angles.cc chains/attention.cc chains/convolution.cc
+  chains/delta_net.cc chains/gated_norm.cc chains/linear.cc chains/norm.cc chains/product.cc
+  chains/recurrent.cc chains/rope.cc chains/staging.cc chains/weighted_sum.cc)
 target_include_directories(ggml-fusenorm SYSTEM PUBLIC ${ggml}/include ${ggml}/src)
 target_compile_definitions(ggml-fusenorm PRIVATE FUSENORM_GGML_VERSION="${version}")
 target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base ${CMAKE_DL_LIBS})

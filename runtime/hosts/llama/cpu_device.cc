@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "runtime/hosts/llama/backend.h"
-#include "runtime/hosts/llama/chains/chain.h"
+#include "runtime/hosts/llama/chains/linear.h"
 #include "runtime/hosts/llama/guard.h"
 
 namespace fusenorm::llama {
@@ -72,8 +72,9 @@ ggml_backend_t InitBackend(ggml_backend_dev_t device, const char* parameters) {
   ggml_backend_t backend = theirs.device.init_backend(device, parameters);
   if (backend == nullptr) return nullptr;
   Guard([&] {
-    Backends::All().Add(backend,
-                        {backend->iface, Backend::For(backend, backend->iface.graph_compute)});
+    Backends::All().Add(
+        backend, {backend->iface,
+                  Backend::For(backend, backend->iface.graph_compute, theirs.device.init_backend)});
     backend->iface.graph_compute = Compute;
     backend->iface.free = Free;
   });
@@ -84,7 +85,7 @@ ggml_backend_t InitBackend(ggml_backend_dev_t device, const char* parameters) {
 // that repack come first, and are not the host's plain memory.
 bool SupportsOp(ggml_backend_dev_t device, const ggml_tensor* op) {
   const ggml_tensor* weights = op->src[0];
-  const bool would_repack = op->op == GGML_OP_MUL_MAT && weights->data == nullptr &&
+  const bool would_repack = weights != nullptr && weights->data == nullptr &&
                             weights->buffer != nullptr &&
                             ggml_backend_buft_get_device(weights->buffer->buft) == device &&
                             !ggml_backend_buffer_is_host(weights->buffer);

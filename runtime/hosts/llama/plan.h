@@ -1,41 +1,37 @@
-// One graph as ggml's ops and our chains, in order, with the rows that are staged between the
+// One graph as ggml's ops and our chains, in rounds, with the rows that are staged between the
 // chains.
 
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_PLAN_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_PLAN_H_
 
 #include <deque>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "runtime/hosts/llama/chains/angles.h"
-#include "runtime/hosts/llama/chains/chain.h"
 #include "runtime/hosts/llama/graph_view.h"
+#include "runtime/hosts/llama/rounds.h"
 
 namespace fusenorm::llama {
 
 class Plan {
  public:
-  struct Item {
-    std::unique_ptr<Chain> chain;
-    std::vector<ggml_tensor*> ops;  // Those that the chain replaces, or else one that ggml runs.
-  };
+  // `scratch` is kept from plan to plan, and must outlive this. See InRounds for `ggml_runs_alone`.
+  Plan(GraphView graph, std::deque<Scratch>& scratch, bool ggml_runs_alone);
 
-  // `scratch` is kept from plan to plan, and must outlive this.
-  Plan(const GraphView& graph, std::deque<Scratch>& scratch);
-
-  const std::vector<Item>& items() const { return items_; }
+  const std::vector<Round>& rounds() const { return rounds_; }
+  bool takes_nothing() const;
 
   // How often it takes each chain of ops, and leaves each op.
   std::string Report() const;
 
  private:
   const float* AnglesOf(const ggml_tensor* rope);
-  void StageInputs(const GraphView& graph, std::deque<Scratch>& scratch);
 
-  std::vector<Item> items_;
+  std::deque<Item> items_;
   std::deque<Angles> angles_;
+  std::vector<Round> rounds_;
+  size_t ops_;
 };
 
 }  // namespace fusenorm::llama

@@ -74,13 +74,18 @@ FUSENORM_API fusenorm_status fusenorm_unpack(const fusenorm_matrix* matrix, size
 
 /* The values stay clear of model.h's fusenorm_activation, so that one of those is refused here. */
 typedef FUSENORM_ENUM(fusenorm_function){
-    FUSENORM_APPLY_NOTHING = 0,     FUSENORM_APPLY_GELU = 16, /* By erf. */
-    FUSENORM_APPLY_GELU_TANH = 17,                            /* The tanh approximation. */
-    FUSENORM_APPLY_QUICK_GELU = 18,                           /* x * sigmoid(1.702 x). */
-    FUSENORM_APPLY_SILU = 19,                                 /* x * sigmoid(x). */
-    FUSENORM_APPLY_RELU = 20,                                 /* max(x, 0). */
-    FUSENORM_APPLY_SOFT_CAP = 21,                             /* soft_cap * tanh(x / soft_cap). */
+    FUSENORM_APPLY_NOTHING = 0,
+    FUSENORM_APPLY_GELU = 16,       /* By erf. */
+    FUSENORM_APPLY_GELU_TANH = 17,  /* The tanh approximation. */
+    FUSENORM_APPLY_QUICK_GELU = 18, /* x * sigmoid(1.702 x). */
+    FUSENORM_APPLY_SILU = 19,       /* x * sigmoid(x). */
+    FUSENORM_APPLY_RELU = 20,       /* max(x, 0). */
+    FUSENORM_APPLY_SOFT_CAP = 21,   /* soft_cap * tanh(x / soft_cap). */
+    /* gpt-oss's, with a gate: quick_gelu(min(gate, limit)) * (1 + the other, within +-limit). */
+    FUSENORM_APPLY_CLAMPED_SWIGLU = 22,
 } fusenorm_function;
+
+#define FUSENORM_MOST_EXPERTS 4096
 
 /* One call. For each row of x, in float32, rounded or quantized once to y's type:
  *
@@ -116,6 +121,20 @@ typedef struct fusenorm_product_args {
    * product of those. Each term is then within 2^-8 of its size, or of 0 if a factor or a sum is
    * under 2^-126, and the bits may depend on the CPU and the number of rows. */
   int narrow;
+  float limit; /* Positive for FUSENORM_APPLY_CLAMPED_SWIGLU, and otherwise 0. */
+
+  /* A mixture of experts. `weights` and `gate` are then the first of `experts` matrices each, and a
+   * bias is [experts, outputs]. Each token is multiplied by the `used` experts that its ids name,
+   * so y has rows * used rows, with the bits that each expert alone would give. An expert that no
+   * token names is not read. Without `ids`, all of these are 0. */
+  const int32_t* ids;        /* [rows, used]. One that is out of range is an error. */
+  size_t ids_stride;         /* Bytes from one token's to the next; 0 means dense. */
+  size_t used;               /* At least 1. */
+  size_t experts;            /* From 1 to FUSENORM_MOST_EXPERTS. */
+  size_t expert_stride;      /* Bytes from one matrix to the next; 0 means outputs * its stride. */
+  size_t gate_expert_stride; /* Likewise. So gate and weights may be halves of the same matrices. */
+  int x_for_each_id;    /* Nonzero if x too has rows * used rows, as after another such call. */
+  int allows_no_expert; /* Nonzero makes an id of -1 give a row of zeros. */
 } fusenorm_product_args;
 
 FUSENORM_PRODUCT_INIT fusenorm_product_args

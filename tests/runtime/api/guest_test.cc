@@ -12,6 +12,7 @@
 
 #include "fusenorm/fusenorm.hpp"
 #include "fusenorm/model.hpp"
+#include "fusenorm/recurrent.hpp"
 #include "tests/support/attention_problem.h"
 #include "tests/support/channel_problem.h"
 #include "tests/support/product_problem.h"
@@ -110,6 +111,10 @@ TEST(Stack, NoCallUsesMoreThanTheHeaderSays) {
                [&](const auto& args) {
                  product =
                      std::max(product, StackUsedBy([&] { fusenorm_run_product(&args, &eager); }));
+                 const std::vector<int32_t> ids(args.rows);
+                 fusenorm_product_args routed = args;
+                 routed.ids = ids.data(), routed.used = routed.experts = 1;
+                 product = std::max(product, StackUsedBy([&] { fusenorm::Run(routed, &eager); }));
                });
     AttentionProblem problem = RandomModernProblem(random, /*narrow=*/i % 4 != 0);
     if (i % 3 == 0) problem.q.values[0] = 1e4f;  // Which takes narrow attention to floats.
@@ -122,15 +127,24 @@ TEST(Stack, NoCallUsesMoreThanTheHeaderSays) {
   std::vector<float> x(1 << 20, 1);
   const size_t long_row = StackUsedBy([&] { RmsNorm(x, x.size(), {}, x, 0, &eager); });
 
+  fusenorm_convolution_args convolution = fusenorm_convolution_args_init(1, 64, 4);
+  fusenorm_delta_net_args net = fusenorm_delta_net_args_init(1, 2, 32);
+  convolution.x = net.q = net.k = net.v = net.decay = net.beta =
+      Input(convolution.weights = x.data());
+  convolution.y = net.y = Output(&x[1024]);
+  const size_t recurrent =
+      StackUsedBy([&] { fusenorm::Run(convolution, &eager), fusenorm::Run(net, &eager); });
+
   const Model model = Model::Load(FUSENORM_FIXTURES "/gemma3");
   Session session(model, &eager);
   const size_t step = StackUsedBy([&] { session.Forward(std::vector<int32_t>(19, 1)); });
 
   std::printf(
-      "stack bytes: rows %zu, a long row %zu, channels %zu, product %zu, attention %zu, a model's "
+      "stack bytes: rows %zu, a long row %zu, channels %zu, product %zu, attention %zu, recurrent "
+      "%zu, a model's "
       "step %zu\n",
-      rows, long_row, channels, product, attention, step);
-  for (const size_t used : {rows, long_row, channels, product, attention, step}) {
+      rows, long_row, channels, product, attention, recurrent, step);
+  for (const size_t used : {rows, long_row, channels, product, attention, recurrent, step}) {
     EXPECT_GT(used, 4096u);
     EXPECT_LE(used, size_t{FUSENORM_STACK_BYTES});
   }

@@ -24,6 +24,9 @@ void* Plus(void* data, size_t bytes) { return static_cast<char*>(data) + bytes; 
 TEST(BadProduct, IsRefusedByField) {
   struct Call : fusenorm_product_args {
     fusenorm_matrix matrix, other;
+    int32_t chosen[2] = {};
+
+    void Route(size_t count) { ids = chosen, used = 1, experts = count; }
   };
   const std::pair<const char*, void (*)(Call&)> cases[] = {
       {"args.size", [](Call& c) { c.size += 8; }},
@@ -57,7 +60,20 @@ TEST(BadProduct, IsRefusedByField) {
          c.bias = {c.x.data, FUSENORM_Q8_0, 0};
        }},
       {"activation is 3", [](Call& c) { c.activation = fusenorm_function{3}; }},
-      {"activation is 22", [](Call& c) { c.activation = fusenorm_function{22}; }},
+      {"activation is 23", [](Call& c) { c.activation = fusenorm_function{23}; }},
+      {"limit is 0", [](Call& c) { c.activation = FUSENORM_APPLY_CLAMPED_SWIGLU; }},
+      {"limit is 7", [](Call& c) { c.limit = 7; }},
+      {"gate is null", [](Call& c) { c.activation = FUSENORM_APPLY_CLAMPED_SWIGLU, c.limit = 7; }},
+      {"ids is null", [](Call& c) { c.used = 1; }},
+      {"experts is 0", [](Call& c) { c.Route(0); }},
+      {"experts is 4097", [](Call& c) { c.Route(4097); }},
+      {"used is 0", [](Call& c) { c.Route(1), c.used = 0; }},
+      {"ids[1, 0] is 1: it must be from 0 to 0", [](Call& c) { c.Route(1), c.chosen[1] = 1; }},
+      {"ids[0, 0] is -1", [](Call& c) { c.Route(1), c.chosen[0] = -1; }},
+      {"ids[0, 0] is -2", [](Call& c) { c.Route(1), c.chosen[0] = -2, c.allows_no_expert = 1; }},
+      {"ids.stride is 2", [](Call& c) { c.Route(1), c.ids_stride = 2; }},
+      {"expert_stride is 168", [](Call& c) { c.Route(1), c.expert_stride = 168; }},
+      {"2 experts need 340", [](Call& c) { c.Route(2); }},
       {"soft_cap is 0", [](Call& c) { c.activation = FUSENORM_APPLY_SOFT_CAP; }},
       {"soft_cap is 2", [](Call& c) { c.soft_cap = 2; }},
       {"gate_bias is given", [](Call& c) { c.gate_bias.data = c.x.data; }},

@@ -180,7 +180,7 @@ TEST(NarrowAttention, LatentHeadsAndManyGroupsMeetTheBound) {
   Seeded random(7);
   for (Args shape :
        {Shape(1, 260, 4, 1, 576), Shape(1, 140, 52, 1, 576), Shape(450, 450, 1, 1, 16, true),
-        Shape(1, 200, 72, 9, 128), Shape(7, 200, 8, 2, 128)}) {
+        Shape(1, 200, 72, 9, 128), Shape(6, 200, 8, 2, 128)}) {
     if (shape.head_dim == 576) shape.value_dim = 512;
     const AttentionProblem problem = Narrow(random, shape);
     const Bytes y = problem.Solve(random, FUSENORM_F32);

@@ -137,7 +137,8 @@ Match MatchAttention(const GraphView& graph, size_t first) {
     }
     calls.push_back(args);
   }
-  return {std::make_unique<Attention>(std::move(calls), SlopesOf(q->ne[2], alibi), node), 1};
+  return {std::make_unique<Attention>(std::move(calls), SlopesOf(q->ne[2], alibi), node),
+          {graph.op(first)}};
 }
 
 }  // namespace fusenorm::llama

@@ -1,4 +1,4 @@
-// A chain is some consecutive ops of ggml's that public calls replace, in shards. Each file beside
+// A chain is some ops of ggml's that public calls replace, in shards. Each file beside
 // this one matches a kind of chain, and runs it. None knows any model.
 
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_CHAIN_H_
@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <utility>
+#include <vector>
 
 #include "fusenorm/fusenorm.hpp"
 #include "runtime/hosts/llama/graph_view.h"
@@ -49,7 +51,7 @@ inline size_t RowBytes(fusenorm_type type, size_t cols) {
   return cols / values * bytes;
 }
 
-// A tensor's rows as products take them: dense, rounded or quantized, and in our own memory.
+// A tensor's rows as chains take them: dense, rounded or quantized, and in our own memory.
 struct Staged {
   const Scratch* memory = nullptr;
   fusenorm_type type = FUSENORM_F32;
@@ -59,12 +61,30 @@ struct Staged {
   }
 };
 
+// Rows that a chain reads: where they lie, or else staged.
+struct Source {
+  const ggml_tensor* tensor = nullptr;
+  size_t reads = 1;  // By the chain's ops.
+  std::optional<Staged> staged;
+
+  fusenorm_input From(size_t row) const {
+    if (!staged) {
+      const fusenorm_input rows = RowsOf(tensor);
+      return Input(static_cast<const char*>(rows.data) + row * rows.stride, rows.type, rows.stride);
+    }
+    const fusenorm_output rows = staged->From(row, tensor->ne[0]);
+    return Input(rows.data, rows.type, rows.stride);
+  }
+};
+
 class Chain {
  public:
   // Whether its result can be staged, instead of going to its tensor or as well.
   enum Staging { kNever, kInstead, kInsteadOrAsWell };
 
   explicit Chain(const ggml_tensor* result) : result(result) {}
+  Chain(const Chain&) = delete;
+  Chain& operator=(const Chain&) = delete;
   virtual ~Chain() = default;
 
   virtual Staging StagingAs(fusenorm_type /*type*/) const { return kNever; }
@@ -76,16 +96,21 @@ class Chain {
   virtual void Run(size_t phase, size_t shard, size_t shards) const = 0;
 
   const ggml_tensor* const result;
-  const ggml_tensor* x = nullptr;  // Of a product that wants it staged, as staged_x.type.
+  std::vector<Source*> to_stage;
 
   // The plan sets the rest.
-  Staged staged_x;
-  Staged staged_result;  // Its memory is null if no product reads it from here.
+  Staged staged_result;  // Its memory is null if no chain reads it from here.
   bool writes_floats = true;
   const Scratch* scratch = nullptr;
   const float* angles = nullptr;  // Of a RoPE; see Angles.
 
  protected:
+  // The plan then stages it as that type, while it still has its values.
+  void Stage(Source& source, fusenorm_type type = FUSENORM_F32) {
+    source.staged = Staged{nullptr, type};
+    to_stage.push_back(&source);
+  }
+
   // Where the result goes, as dense rows of `cols`, from row `first` on.
   fusenorm_output Target(size_t cols, size_t first = 0) const {
     if (!writes_floats) return staged_result.From(first, cols);
@@ -112,19 +137,22 @@ class Chain {
 
 struct Match {
   std::unique_ptr<Chain> chain;  // Null if ggml keeps the op.
-  size_t ops = 1;                // That it replaces.
+  Ops ops;                       // That it replaces, in order. It runs in the place of the last.
 };
 
-// Each of these looks at the graph's ops from `first` on.
+// Each of these follows operands and readers from op `at`, so other ops may lie between its own.
+Match MatchConvolution(const GraphView& graph, size_t at);
+Match MatchDeltaNet(const GraphView& graph, size_t at);
+Match MatchGatedNorm(const GraphView& graph, size_t at);
+
+// Each of these takes consecutive ops, from `first` on.
+Match MatchWeightedSum(const GraphView& graph, size_t first);
 Match MatchRope(const GraphView& graph, size_t first);
 Match MatchNorm(const GraphView& graph, size_t first);
 Match MatchProduct(const GraphView& graph, size_t first);
 Match MatchAttention(const GraphView& graph, size_t first);
 
-// Whether MatchProduct would take this op, were its weights plain rows in the CPU's memory.
-bool IsOurProduct(const ggml_tensor* op);
-
-// Stages rows of float32, and replaces no op.
+// Stages rows of 32-bit values, and replaces no op.
 std::unique_ptr<Chain> MakeStaging(const ggml_tensor* rows);
 
 }  // namespace fusenorm::llama

@@ -62,10 +62,6 @@ bool IsPlainAdd(const ggml_tensor* node) {
          IsFloatRows(node->src[1]) && ggml_are_same_shape(node->src[0], node->src[1]);
 }
 
-bool IsSameOrApart(const ggml_tensor* a, const ggml_tensor* b) {
-  return !Overlap(a, b) || (a->data == b->data && RowsOf(a).stride == RowsOf(b).stride);
-}
-
 // add, norm. `inner`, unless null, is the RMSNorm that makes one of the addends.
 Match MatchAddNormAfter(const GraphView& graph, size_t first, const NormOps* inner) {
   const size_t at = inner != nullptr ? inner->end : first;
@@ -93,7 +89,7 @@ Match MatchAddNormAfter(const GraphView& graph, size_t first, const NormOps* inn
       return {};
     args.sum = {add->data, FUSENORM_F32, RowsOf(add).stride};
   }
-  return {std::make_unique<Norm>(args, norm->result), norm->end - first};
+  return {std::make_unique<Norm>(args, norm->result), graph.OpsFrom(first, norm->end)};
 }
 
 }  // namespace
@@ -132,7 +128,7 @@ Match MatchNorm(const GraphView& graph, size_t first) {
   }
   if (!IsFloatRows(norm->x) || !IsSameOrApart(norm->result, norm->x)) return {};
   norm->args.x = RowsOf(norm->x);
-  return {std::make_unique<Norm>(norm->args, norm->result), norm->end - first};
+  return {std::make_unique<Norm>(norm->args, norm->result), graph.OpsFrom(first, norm->end)};
 }
 
 }  // namespace fusenorm::llama

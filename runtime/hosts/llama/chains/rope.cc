@@ -58,7 +58,7 @@ Match MatchRope(const GraphView& graph, size_t first) {
   args.no_norm = norm ? 0 : 1;
   args.x = {x->data, FUSENORM_F32, stride};
   if (norm) args.weight = norm->args.weight;
-  return {std::make_unique<Rope>(args, rope), at + 1 - first};
+  return {std::make_unique<Rope>(args, rope), graph.OpsFrom(first, at + 1)};
 }
 
 }  // namespace fusenorm::llama

@@ -1,4 +1,4 @@
-// Rounds, quantizes or copies a tensor's rows for products, where the op that made it could not.
+// Rounds, quantizes or copies a tensor's rows for chains, where the op that made it could not.
 
 #include "fusenorm/product.h"
 #include "runtime/hosts/llama/chains/chain.h"
@@ -6,7 +6,7 @@
 namespace fusenorm::llama {
 namespace {
 
-class Stage final : public Chain {
+class Copy final : public Chain {
  public:
   using Chain::Chain;
 
@@ -28,8 +28,6 @@ class Stage final : public Chain {
 
 }  // namespace
 
-std::unique_ptr<Chain> MakeStaging(const ggml_tensor* rows) {
-  return std::make_unique<Stage>(rows);
-}
+std::unique_ptr<Chain> MakeStaging(const ggml_tensor* rows) { return std::make_unique<Copy>(rows); }
 
 }  // namespace fusenorm::llama

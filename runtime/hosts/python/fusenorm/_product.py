@@ -12,7 +12,9 @@ from ._arrays import Array, ArrayT, require_array, tracked
 from ._types import SIZES, TYPES, WEIGHT_TYPES, empty_rows, one_of, result_rows, type_of
 
 RowType = Literal["f32", "f16", "bf16", "q8_0"]
-Activation = Literal["gelu", "gelu_tanh", "quick_gelu", "silu", "relu", "soft_cap"]
+Activation = Literal[
+    "gelu", "gelu_tanh", "quick_gelu", "silu", "relu", "soft_cap", "clamped_swiglu"
+]
 
 # As in fusenorm_function.
 _ACTIVATIONS = {
@@ -23,23 +25,25 @@ _ACTIVATIONS = {
     "silu": 19,
     "relu": 20,
     "soft_cap": 21,
+    "clamped_swiglu": 22,
 }
 _ALIGNMENT = 64
 
 
-def _matrix_of(name: str, weights: Any, kind: str | None) -> _native._Matrix:
+def _matrix_of(name: str, weights: Any, kind: str | None, experts: bool = False) -> _native._Matrix:
     """A uint8 array is the bytes of `kind`, by default Q8_0's."""
     require_array(name, weights)
     shape = tuple(weights.shape)
-    if len(shape) != 2:
-        raise ValueError(f"{name} has shape {shape}; it must be (outputs, inputs)")
+    if len(shape) != 2 + experts:
+        wanted = "(experts, outputs, inputs), with ids" if experts else "(outputs, inputs)"
+        raise ValueError(f"{name} has shape {shape}; it must be {wanted}")
     given = type_of(name, weights)
     if given != "q8_0":
-        return TYPES.index(given), shape[0], shape[1], weights
+        return TYPES.index(given), shape[-2], shape[-1], weights
     values, size = SIZES[kind := kind or given]
-    if shape[1] % size:
+    if shape[-1] % size:
         raise ValueError(f"{name} has shape {shape}; rows of {kind} are blocks of {size} bytes")
-    return TYPES.index(kind), shape[0], shape[1] // size * values, weights
+    return TYPES.index(kind), shape[-2], shape[-1] // size * values, weights
 
 
 class PackedMatrix:
@@ -99,13 +103,37 @@ class PackedMatrix:
         _native.pack(self._matrix, _matrix_of("weights", rows, kind))
 
 
-def _weights_of(name: str, weights: PackedMatrix | Array, kind: str | None) -> _native._Matrix:
-    matrix = (
-        weights._matrix if isinstance(weights, PackedMatrix) else _matrix_of(name, weights, kind)
-    )
+def _weights_of(
+    name: str, weights: PackedMatrix | Array, kind: str | None, experts: bool
+) -> _native._Matrix:
+    if not isinstance(weights, PackedMatrix):
+        matrix = _matrix_of(name, weights, kind, experts)
+    elif experts:
+        raise TypeError(f"{name} is a PackedMatrix; with ids it must be an array of experts")
+    else:
+        matrix = weights._matrix
     if kind is not None and kind != TYPES[matrix[0]]:
         raise TypeError(f"{name} is of {TYPES[matrix[0]]}, but weights_type is {kind!r}")
     return matrix
+
+
+def _ids_of(ids: Array, x: Array, weights: Any, gate: Any) -> NDArray[np.int32]:
+    require_array("ids", ids)
+    given = np.asarray(ids)
+    if given.dtype.kind not in "iu":
+        raise TypeError(f"ids has dtype {ids.dtype}; it must be of integers")
+    if given.ndim == 0 or tuple(x.shape[:-1]) not in (given.shape[:-1], given.shape):
+        raise ValueError(
+            f"ids has shape {given.shape}, and x {tuple(x.shape)}; they must be "
+            "(tokens, used), and (tokens, inputs) or (tokens, used, inputs)"
+        )
+    experts = len(weights)
+    if gate is not None and len(gate) != experts:
+        raise ValueError(f"gate has {len(gate)} experts, and weights {experts}")
+    copy = given.astype(np.int32, order="C")
+    if given.itemsize >= 4 and (changed := given[copy != given]).size:
+        raise ValueError(f"ids holds {changed[0]}: it must be from 0 to {experts - 1}")
+    return copy
 
 
 def product(
@@ -121,6 +149,8 @@ def product(
     out: ArrayT | None = None,
     weights_type: str | None = None,
     narrow: bool = False,
+    ids: Array | None = None,
+    limit: float = 0,
 ) -> ArrayT:
     """activation(x @ weights.T + bias), over x's last axis. A uint8 x is as a norm writes it.
 
@@ -128,17 +158,24 @@ def product(
 
     Arrays of weights are read in place: floats, or uint8 blocks of `weights_type`, such as
     "iq4_xs". `narrow` lets x be rounded to bf16 for bf16 weights, where that is faster.
+
+    With `ids`, (tokens, used), the weights are (experts, outputs, inputs) and a bias is (experts,
+    outputs). x has a row for each token or for each id, and the result is (tokens, used, outputs).
+    "clamped_swiglu" is gpt-oss's activation, and needs a gate and a `limit`.
     """
     require_array("x", x)
     if weights_type is not None:
         one_of("weights_type", weights_type, WEIGHT_TYPES)
-    matrix = _weights_of("weights", weights, weights_type)
-    gates = None if gate is None else _weights_of("gate", gate, weights_type)
+    matrix = _weights_of("weights", weights, weights_type, ids is not None)
+    gates = None if gate is None else _weights_of("gate", gate, weights_type, ids is not None)
     if activation not in _ACTIVATIONS:
         known = ", ".join(map(repr, _ACTIVATIONS))
         raise ValueError(f"activation is {activation!r}; it must be one of {known}")
-    y = result_rows(x, out, y_type, x.shape[:-1], matrix[1])
+    chosen = None if ids is None else _ids_of(ids, x, weights, gate)
+    y = result_rows(x, out, y_type, x.shape[:-1] if chosen is None else chosen.shape, matrix[1])
     function = _ACTIVATIONS[activation]
-    _native.product(x, matrix, bias, gates, gate_bias, function, soft_cap, bool(narrow), y)
+    _native.product(
+        x, matrix, bias, gates, gate_bias, chosen, function, soft_cap, limit, bool(narrow), y
+    )
     result: ArrayT = tracked(y, x, weights, bias, gate, gate_bias)
     return result

@@ -73,6 +73,7 @@ bool Operand::FindStride() {
     if (!strides) return false;
     stride_ = (*strides)[0];
     head_stride_ = (*strides)[1];
+    if (in_order_ && stride_ < head_stride_ * shape()[1]) return false;
     return ((reinterpret_cast<uintptr_t>(data()) | stride_ | head_stride_) & (alignment_ - 1)) == 0;
   }
   const std::optional<size_t> stride = RowStride(axis_);

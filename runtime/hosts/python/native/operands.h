@@ -44,6 +44,9 @@ class Operand : public ArrayView {
     return *this;
   }
 
+  // Of such an operand: the first stride must be the longer one.
+  void KeepAxesInOrder() { in_order_ = true; }
+
   // Its last axis is a row of `cols` floats or, if its elements are bytes, of values of `as_bytes`.
   // The axes before that are `leading`.
   Operand& RequireRows(Shape leading, size_t cols, fusenorm_type as_bytes = FUSENORM_Q8_0);
@@ -71,6 +74,7 @@ class Operand : public ArrayView {
   bool in_place_ = false;
   bool channels_last_ = false;
   bool heads_ = false;
+  bool in_order_ = false;
   std::optional<fusenorm_type> blocks_;
   size_t axis_ = 0;
   size_t alignment_ = 1;

@@ -76,6 +76,30 @@ Tensors RandomGraph(Host& host, unsigned seed, bool widened = false) {
                           32, 1);
         values.push_back(ggml_reshape_2d(ctx, x, kWidth, rows));
       },
+      [&](ggml_tensor* x) {
+        ggml_tensor* normed = keep(ggml_rms_norm(ctx, x, 1e-5f));
+        ggml_tensor* gate = random() % 3 == 0 ? any() : linear(values[0], GGML_TYPE_Q8_0);
+        keep(ggml_mul(ctx, normed, keep(ggml_silu(ctx, gate))));
+      },
+      // A mixture of three experts, two of which each token uses.
+      [&](ggml_tensor* x) {
+        ggml_tensor* ids = ggml_argsort_top_k(ctx, host.Leaf(GGML_TYPE_F32, 3, rows), 2);
+        const auto experts = [&](ggml_tensor* from, int64_t outputs) {
+          ggml_tensor* weights =
+              host.Leaf(kTypes[random() % std::size(kTypes)], kWidth, 3 * outputs, 1.0f / 16);
+          if (widened) weights = ggml_cast(ctx, weights, GGML_TYPE_F32);
+          from = ggml_mul_mat_id(ctx, ggml_reshape_3d(ctx, weights, kWidth, outputs, 3), from, ids);
+          return random() % 2 == 0
+                     ? from
+                     : ggml_add_id(ctx, from, host.Leaf(GGML_TYPE_F32, outputs, 3), ids);
+        };
+        x = experts(ggml_swiglu(ctx, experts(ggml_reshape_3d(ctx, x, kWidth, 1, rows), 2 * kWidth)),
+                    kWidth);
+        ggml_tensor* shares = ggml_soft_max(ctx, host.Leaf(GGML_TYPE_F32, 2, rows));
+        x = ggml_mul(ctx, x, ggml_reshape_3d(ctx, shares, 1, 2, rows));
+        keep(ggml_add(ctx, ggml_view_2d(ctx, x, kWidth, rows, x->nb[2], 0),
+                      ggml_view_2d(ctx, x, kWidth, rows, x->nb[2], x->nb[1])));
+      },
       // A value of another size, whose memory the allocator then hands on in pieces.
       [&](ggml_tensor* x) {
         ggml_tensor* wide =
@@ -94,7 +118,7 @@ Tensors RandomGraph(Host& host, unsigned seed, bool widened = false) {
 
 TEST(Plugin, RandomGraphsMatchGgml) {
   size_t differing = 0;
-  for (unsigned seed = 0; seed < 150; ++seed) {
+  for (unsigned seed = 0; seed < 200; ++seed) {
     Host exact(false, 1), stock(false, 1), plugged(true, 1 + static_cast<int>(seed % 2));
     const std::vector<Floats> expected = exact.Run(RandomGraph(exact, seed, /*widened=*/true));
     const std::vector<Floats> stocks = stock.Run(RandomGraph(stock, seed));
@@ -106,7 +130,7 @@ TEST(Plugin, RandomGraphsMatchGgml) {
     }
     differing += results != stocks ? 1 : 0;
   }
-  EXPECT_GT(differing, 120u) << "ggml has run the graphs itself";
+  EXPECT_GT(differing, 160u) << "ggml has run the graphs itself";
 }
 
 // Their errors against ggml's result from float32 rows.

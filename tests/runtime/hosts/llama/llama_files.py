@@ -19,6 +19,7 @@ SOURCES = Path(os.environ["LLAMA_CPP"])
 FOLDER = Path(os.environ["LLAMA_PACKAGE"]) / "converted"
 PLUGIN = os.environ["FUSENORM_LLAMA_PLUGIN"]
 HERE = Path(__file__).parent
+sys.path[:0] = str(SOURCES / "gguf-py"), str(HERE.parents[3])
 
 
 def convert(script, *arguments):
@@ -52,7 +53,6 @@ def quantized(source, kind):
 
 def in_one_format(source, kind):
     """Every matrix of the layers, with each weight as important as any other."""
-    sys.path.insert(0, str(SOURCES / "gguf-py"))
     import gguf
 
     ggml = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml-base.so")
@@ -86,6 +86,10 @@ def in_one_format(source, kind):
         writer.close()
 
     return cached(f"{source.stem}-{kind}", make)
+
+
+def worst_error(rows, expected):
+    return (np.linalg.norm(rows - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
 
 
 class Run(NamedTuple):

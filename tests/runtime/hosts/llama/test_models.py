@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import torch
 import transformers as hf
-from llama_files import PLUGIN, cached, convert, quantized, run_jobs
+from llama_files import PLUGIN, cached, convert, quantized, run_jobs, worst_error
 from safetensors.torch import save_file
 
 SIZES = {"hidden_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -134,10 +134,6 @@ def plugged(jobs):
     return run_jobs(jobs, PLUGIN)
 
 
-def worst_error(rows, expected):
-    return (np.linalg.norm(rows - expected, axis=1) / np.linalg.norm(expected, axis=1)).max()
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_every_row_is_stocks(name, stock, plugged):
     # ggml rounds queries to the cache's type. With quantized weights, both round activations.
@@ -192,7 +188,10 @@ def test_a_restored_sequence_goes_on_as_it_would_have(name, plugged):
         ("gemma3 Q4_0 -fa on", ["took MUL_MAT(q4_0) + MUL_MAT(q4_0) + GEGLU", "took FLASH_ATTN"]),
         ("gpt2 Q8_0 unified", ["took MUL_MAT(q8_0) + ADD + GELU to q8_0"]),
         ("bert Q8_0", ["took ADD + NORM + MUL + ADD to q8_0", "took FLASH_ATTN_EXT"]),
-        ("moe Q4_0 unified", ["took MUL_MAT(q4_0)", "left MUL_MAT_ID(q4_0)"]),
+        (
+            "moe Q4_0 unified",
+            ["took MUL_MAT(q4_0)", "took MUL_MAT_ID(q4_0) + MUL_MAT_ID(q4_0) + SWIGLU to q8_0"],
+        ),
     ],
 )
 def test_it_reports_what_it_took(name, lines, plugged):

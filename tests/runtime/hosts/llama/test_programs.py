@@ -229,8 +229,12 @@ PRODUCTS = [f"MUL_MAT({kind})".lower() for kind in f"F32 F16 BF16 {FORMATS}".spl
     [
         (OPS, ["RMS_NORM", "NORM", *(f"FLASH_ATTN_EXT({kind})" for kind in CACHES)]),
         ("MUL_MAT,MUL_MAT_VEC_FUSION", PRODUCTS),
+        (
+            "MUL_MAT_ID,MUL_MAT_ID_FUSION,GATED_DELTA_NET,SSM_CONV,TOPK_MOE",
+            ["MUL_MAT_ID(q4_K)", "MUL_MAT_ID(mxfp4)", "GATED_DELTA_NET"],
+        ),
     ],
-    ids=["norms and attention", "products"],
+    ids=["norms and attention", "products", "mixtures"],
 )
 def test_backend_ops(ops, taken):
     command = [f"{BIN}/test-backend-ops", "-b", "CPU", "-o", ops]

@@ -96,6 +96,41 @@ def serve(model, **settings):
     api.llama_free(c.ctx)
 
 
+def recur(model, **settings):
+    """Sequences join, leave and fork, so that a recurrent cache moves their states about."""
+    c = Context(model, **settings)
+    ends = [0, 0, 0]
+
+    def step(count, *sequences):
+        runs = [(s, ends[s], IDS[ends[s] + 100 * s :][:count]) for s in sequences]
+        for s in sequences:
+            ends[s] += count
+        return c.run(*runs)
+
+    yield "prompt", step(70, 0)
+    yield "prompts", step(9, 0, 1, 2)
+    for i, sequences in enumerate([(0, 2), (1,), (2, 1, 0), (2, 0), (0, 1, 2)]):
+        yield f"step {i}", step(1, *sequences)
+    assert api.llama_memory_seq_rm(c.memory, 1, -1, -1)
+    api.llama_memory_seq_cp(c.memory, 2, 1, -1, -1)
+    ends[1] = ends[2]
+    yield "forked", step(2, 1, 2)
+    if settings.get("n_rs_seq"):
+        yield "draft", step(4, 0)
+        ends[0] -= 2
+        assert api.llama_memory_seq_rm(c.memory, 0, ends[0], -1)
+        yield "rolled back", step(2, 0)
+    size = api.llama_state_seq_get_size(c.ctx, 0)
+    state = (ctypes.c_uint8 * size)()
+    assert api.llama_state_seq_get_data(c.ctx, state, size, 0) == size
+    yield "alone", step(1, 0)
+    assert api.llama_memory_seq_rm(c.memory, 0, -1, -1)
+    assert api.llama_state_seq_set_data(c.ctx, state, size, 0) == size
+    ends[0] -= 1
+    yield "restored", step(1, 0)
+    api.llama_free(c.ctx)
+
+
 def embed(model):
     c = Context(model, embeddings=True, pooling_type=api.LLAMA_POOLING_TYPE_NONE, kv_unified=True)
     yield "embeddings", c.run((0, 0, IDS[:150]), (1, 0, IDS[150:160]), (2, 0, IDS[160:300]))
