@@ -45,14 +45,13 @@ def main(path: str, cache: str, state: str) -> None:
             decode(BATCH)
         api.llama_state_seq_save_file(context, f"{state}.partial".encode(), 0, None, 0)
         os.rename(f"{state}.partial", state)
-    elif not api.llama_state_seq_load_file(
-        context, state.encode(), 0, (api.llama_token * 1)(), 1, ctypes.c_size_t()
-    ):
-        sys.exit(f"{state} does not load")
     decode(1)  # Which also reads the weights in.
     for line in sys.stdin:
         tokens, steps = map(int, line.split())
-        api.llama_memory_seq_rm(api.llama_get_memory(context), 0, DEPTH, -1)
+        # A recurrent layer could not drop the last turn's tokens.
+        ids, count = (api.llama_token * 1)(), ctypes.c_size_t()
+        if not api.llama_state_seq_load_file(context, state.encode(), 0, ids, 1, count):
+            sys.exit(f"{state} does not load")
         start = time.perf_counter()
         for _ in range(steps):
             decode(tokens)
