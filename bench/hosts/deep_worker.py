@@ -17,7 +17,7 @@ DEPTH, BATCH = 8192, 512
 
 
 def main(path: str, cache: str, state: str) -> None:
-    ggml = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml.so", ctypes.RTLD_GLOBAL)
+    ggml = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml.so")
     ggml.ggml_backend_load_all()
     ggml.ggml_backend_reg_by_name.restype = ctypes.c_void_p
     if bool(ggml.ggml_backend_reg_by_name(b"fusenorm")) != ("GGML_BACKEND_PATH" in os.environ):

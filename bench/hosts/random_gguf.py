@@ -42,11 +42,20 @@ def pool(kind: gguf.GGMLQuantizationType, spread: float, run: int) -> NDArray[np
     return runs
 
 
-def write(path: Path, checkpoint: Checkpoint, kind_of: Callable[[str], str]) -> Path:
+def write(
+    path: Path,
+    checkpoint: Checkpoint,
+    kind_of: Callable[[str], str],
+    tokenizer_of: Path | None = None,
+) -> Path:
     """`kind_of` takes a matrix's name, less its ".weight". Vectors are in float32."""
     architecture, settings, tensors = checkpoint
     writer = gguf.GGUFWriter(path.with_suffix(".partial"), architecture)
-    writer.add_tokenizer_model("none")
+    if tokenizer_of is None:
+        writer.add_tokenizer_model("none")
+    for key, field in gguf.GGUFReader(tokenizer_of).fields.items() if tokenizer_of else ():
+        if key.startswith("tokenizer."):
+            writer.add_key_value(key, field.contents(), *field.types)
     adders: dict[type, Callable[[str, Any], None]] = {
         int: writer.add_uint32,
         float: writer.add_float32,

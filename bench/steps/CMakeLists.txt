@@ -1,5 +1,5 @@
 # The programs of the product's and attention's benchmarks. llama.cpp's ggml makes their operands.
-if(NOT TARGET ggml-fusenorm OR NOT FUSENORM_LLAMA_BIN OR NOT OpenMP_FOUND)
+if(NOT FUSENORM_LLAMA_BIN OR NOT OpenMP_FOUND)
   return()
 endif()
 
@@ -12,8 +12,7 @@ function(step_programs step)
     target_link_libraries(${name} PRIVATE
       bench_driver benchmark::benchmark fusenorm_kernels OpenMP::OpenMP_CXX ggml-cpu ggml-base)
     target_link_directories(${name} PRIVATE ${FUSENORM_LLAMA_BIN})
-    target_include_directories(${name} SYSTEM PRIVATE
-      $<TARGET_PROPERTY:ggml-fusenorm,INTERFACE_INCLUDE_DIRECTORIES>)
+    target_include_directories(${name} SYSTEM PRIVATE ${FUSENORM_LLAMA_CPP_DIR}/ggml/include)
     add_dependencies(${step}_programs ${name})
   endforeach()
 endfunction()

@@ -3,9 +3,9 @@
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_GUARD_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_GUARD_H_
 
-#include <ggml-impl.h>
-
 #include <exception>
+
+#include "runtime/hosts/llama/abi.h"
 
 namespace fusenorm::llama {
 
@@ -16,7 +16,8 @@ bool Guard(const Body& body) noexcept {
     body();
     return true;
   } catch (const std::exception& error) {
-    GGML_LOG_ERROR("fusenorm: %s\n", error.what());
+    if (ggml.log_internal.pointer != nullptr)
+      ggml.log_internal.pointer(kLogError, "fusenorm: %s\n", error.what());
     return false;
   }
 }

@@ -1,64 +1,29 @@
 #include "runtime/hosts/llama/host_checks.h"
 
-#include <ggml-backend-impl.h>
-
 #include <cstdlib>
-#include <string_view>
-#include <utility>
 
 #include "fusenorm/product.h"
+#include "runtime/hosts/llama/layouts.h"
 
 namespace fusenorm::llama {
 namespace {
 
 constexpr const char* kVerbose = "FUSENORM_LLAMA_VERBOSE";
 
-std::string Setting(const char* name) {
+std::string Variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
 
-// ggml's ops and structs change more often than its backend API's version does.
-bool IsOurGgml() {
-  const std::string_view version = ggml_version();
-  if (version.substr(0, version.find('-')) != FUSENORM_GGML_VERSION) return false;
-  constexpr std::pair<ggml_op, std::string_view> kOps[] = {
-      {GGML_OP_ADD, "ADD"},
-      {GGML_OP_MUL, "MUL"},
-      {GGML_OP_NORM, "NORM"},
-      {GGML_OP_RMS_NORM, "RMS_NORM"},
-      {GGML_OP_MUL_MAT, "MUL_MAT"},
-      {GGML_OP_RESHAPE, "RESHAPE"},
-      {GGML_OP_FLASH_ATTN_EXT, "FLASH_ATTN_EXT"},
-      {GGML_OP_UNARY, "UNARY"},
-      {GGML_OP_CUSTOM, "CUSTOM"},
-      {GGML_OP_GLU, "GLU"}};
-  for (const auto& [op, name] : kOps) {
-    if (ggml_op_name(op) != name) return false;
-  }
-  return true;
-}
-
-bool HasMatrixFeature() {
-  ggml_backend_reg_t cpu = ggml_backend_dev_backend_reg(CpuDevice());
-  const auto features = reinterpret_cast<ggml_backend_get_features_t>(
-      ggml_backend_reg_get_proc_address(cpu, "ggml_backend_get_features"));
-  for (const ggml_backend_feature* feature = features(cpu); feature->name != nullptr; ++feature) {
-    const std::string_view name = feature->name;
-    if (name == "AMX_INT8" || name == "MATMUL_INT8" || name == "SME") return true;
-  }
-  return false;
-}
-
 }  // namespace
 
+int ApiVersion() {
+  return *reinterpret_cast<const int*>(ggml.backend_dev_backend_reg(CpuDevice()));
+}
+
 std::string ReasonToStayOut() {
-  if (!IsOurGgml()) {
-    return std::string("it was built for other sources, of ggml " FUSENORM_GGML_VERSION
-                       ", than this program's, of ggml ") +
-           ggml_version() + ": build it again with FUSENORM_LLAMA_CPP_DIR at those";
-  }
-  if (const std::string value = Setting(kVerbose); !value.empty() && value != "0" && value != "1") {
+  if (const std::string value = Variable(kVerbose);
+      !value.empty() && value != "0" && value != "1") {
     return kVerbose + (" is \"" + value) + "\": it must be 0 or 1";
   }
   const char* kernel = nullptr;
@@ -67,20 +32,28 @@ std::string ReasonToStayOut() {
     return "it needs AVX2, or NEON with dotprod";
   }
   if (CpuDevice() == nullptr) return "ggml has no CPU backend";
-  // ggml would compare the versions only after we had wrapped its device.
-  if (const int api = ggml_backend_dev_backend_reg(CpuDevice())->api_version;
-      api != GGML_BACKEND_API_VERSION) {
-    return "it was built for ggml's backend API " + std::to_string(GGML_BACKEND_API_VERSION) +
-           ", and this program has " + std::to_string(api);
+  if (const int api = ApiVersion(); api < kOldestApi || api > kNewestApi) {
+    return "this ggml has backend API " + std::to_string(api) + ", and it knows " +
+           std::to_string(kOldestApi) + " to " + std::to_string(kNewestApi);
   }
-  return "";
+  return layouts.Find();
+}
+
+bool GgmlHas(std::string_view feature) {
+  const auto features = CpuFunction<const Feature*(Registration*)>("ggml_backend_get_features");
+  if (features == nullptr) return false;
+  for (const Feature* each = features(ggml.backend_dev_backend_reg(CpuDevice()));
+       each->name != nullptr; ++each) {
+    if (each->name == feature) return true;
+  }
+  return false;
 }
 
 bool GgmlHasMatrixInstructions() {
-  static const bool kHas = HasMatrixFeature();
+  static const bool kHas = GgmlHas("AMX_INT8") || GgmlHas("MATMUL_INT8") || GgmlHas("SME");
   return kHas;
 }
 
-bool Verbose() { return Setting(kVerbose) == "1"; }
+bool Verbose() { return Variable(kVerbose) == "1"; }
 
 }  // namespace fusenorm::llama

@@ -3,19 +3,29 @@
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_HOST_CHECKS_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_HOST_CHECKS_H_
 
-#include <ggml-backend.h>
-
 #include <string>
+#include <string_view>
+
+#include "runtime/hosts/llama/abi.h"
 
 namespace fusenorm::llama {
 
-inline ggml_backend_dev_t CpuDevice() {
-  return ggml_backend_dev_by_type(GGML_BACKEND_DEVICE_TYPE_CPU);
+// Null until ggml has loaded it.
+inline Device* CpuDevice() { return ggml.backend_dev_by_type(kCpuDeviceType); }
+// A function that the CPU backend offers by name, or null.
+template <class Signature>
+Signature* CpuFunction(const char* name) {
+  return reinterpret_cast<Signature*>(
+      ggml.backend_reg_get_proc_address(ggml.backend_dev_backend_reg(CpuDevice()), name));
 }
+// That of the CPU's backend.
+int ApiVersion();
 
-// Why it stays out altogether, or "".
+// Once ggml's functions are found: why the plug-in stays out altogether, or "".
 std::string ReasonToStayOut();
 
+// Such as "AVX2": whether ggml was built to use it.
+bool GgmlHas(std::string_view feature);
 // Whether ggml multiplies with matrix instructions that we have no kernel for.
 bool GgmlHasMatrixInstructions();
 

@@ -9,15 +9,19 @@
 namespace fusenorm::llama {
 namespace {
 
-using Matcher = Match (*)(const GraphView&, size_t);
+struct Matcher {
+  Kind kind;
+  Match (*match)(const GraphView&, size_t);
+};
 
 // Each is at the index of its last op.
 std::vector<Match> MatchAll(GraphView& graph) {
   std::vector<Match> matches(graph.ops().size());
-  const auto sweep = [&](std::initializer_list<Matcher> kinds) {
+  const auto sweep = [&](std::initializer_list<Matcher> matchers) {
     for (size_t at = 0; at < matches.size(); ++at) {
-      for (const Matcher kind : kinds) {
-        Match match = graph.op(at) == nullptr ? Match() : kind(graph, at);
+      for (const Matcher& matcher : matchers) {
+        Match match =
+            graph.op(at) != nullptr && IsProven(matcher.kind) ? matcher.match(graph, at) : Match();
         if (match.chain == nullptr) continue;
         graph.Claim(match.ops);
         const size_t last = graph.IndexOf(match.ops.back());
@@ -25,14 +29,21 @@ std::vector<Match> MatchAll(GraphView& graph) {
       }
     }
   };
-  sweep({MatchConvolution, MatchDeltaNet, MatchGatedNorm});
-  sweep({MatchRope, MatchNorm, MatchProduct, MatchAttention, MatchWeightedSum});
+  sweep({{Kind::kStepwiseAttention, MatchStepwiseAttention},
+         {Kind::kConvolution, MatchConvolution},
+         {Kind::kDeltaNet, MatchDeltaNet},
+         {Kind::kGatedNorm, MatchGatedNorm}});
+  sweep({{Kind::kRope, MatchRope},
+         {Kind::kNorm, MatchNorm},
+         {Kind::kProduct, MatchProduct},
+         {Kind::kAttention, MatchAttention},
+         {Kind::kWeightedSum, MatchWeightedSum}});
   return matches;
 }
 
 }  // namespace
 
-Plan::Plan(GraphView graph, std::deque<Scratch>& scratch, bool ggml_runs_alone)
+Plan::Plan(GraphView graph, std::deque<Scratch>& scratch, bool has_lone_backend)
     : ops_(graph.ops().size()) {
   std::vector<Match> matches = MatchAll(graph);
   Stager stager(graph, matches, items_);
@@ -41,16 +52,16 @@ Plan::Plan(GraphView graph, std::deque<Scratch>& scratch, bool ggml_runs_alone)
     Match& match = matches[at];
     if (graph.op(at) != nullptr) match.ops = {graph.op(at)};
     if (match.ops.empty()) continue;
-    if (match.chain != nullptr && match.ops.back()->op == GGML_OP_ROPE)
+    if (match.chain != nullptr && match.ops.back()->op == Op::kRope)
       match.chain->angles = AnglesOf(match.ops.back());
     stager.Add(std::move(match));
   }
-  rounds_ = InRounds(graph, items_, ggml_runs_alone);
+  rounds_ = InRounds(graph, items_, has_lone_backend);
   stager.Place(scratch);
 }
 
 // The first op to need them has them computed just before it.
-const float* Plan::AnglesOf(const ggml_tensor* rope) {
+const float* Plan::AnglesOf(const Tensor* rope) {
   for (const Angles& angles : angles_) {
     if (angles.AreThoseOf(rope)) return angles.data();
   }
@@ -58,6 +69,12 @@ const float* Plan::AnglesOf(const ggml_tensor* rope) {
   item.ops = {angles_.emplace_back(rope).node()};
   item.is_fence = true;
   return angles_.back().data();
+}
+
+bool Plan::Takes(const Tensor* op) const {
+  return std::ranges::any_of(items_, [op](const Item& item) {
+    return item.chain != nullptr && std::ranges::count(item.ops, op) != 0;
+  });
 }
 
 bool Plan::takes_nothing() const {
@@ -68,14 +85,13 @@ std::string Plan::Report() const {
   std::map<std::string, size_t> counts;
   for (const Item& item : items_) {
     std::string line = item.chain != nullptr ? "took " : "left ";
-    for (const ggml_tensor* op : item.ops) {
-      line.append(op == item.ops[0] ? "" : " + ").append(ggml_op_desc(op));
-      if (op->op != GGML_OP_MUL_MAT && op->op != GGML_OP_MUL_MAT_ID &&
-          op->op != GGML_OP_FLASH_ATTN_EXT) {
+    for (const Tensor* op : item.ops) {
+      line.append(op == item.ops[0] ? "" : " + ").append(ggml.op_desc(op));
+      if (op->op != Op::kMulMat && op->op != Op::kMulMatId && op->op != Op::kFlashAttnExt) {
         continue;
       }
       line.append("(")
-          .append(ggml_type_name(op->src[op->op == GGML_OP_FLASH_ATTN_EXT ? 1 : 0]->type))
+          .append(ggml.type_name(op->src[op->op == Op::kFlashAttnExt ? 1 : 0]->type))
           .append(")");
     }
     if (item.chain != nullptr && item.chain->staged_result.memory != nullptr) {

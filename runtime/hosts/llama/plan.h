@@ -16,17 +16,19 @@ namespace fusenorm::llama {
 
 class Plan {
  public:
-  // `scratch` is kept from plan to plan, and must outlive this. See InRounds for `ggml_runs_alone`.
-  Plan(GraphView graph, std::deque<Scratch>& scratch, bool ggml_runs_alone);
+  // `scratch` is kept from plan to plan, and must outlive this. See InRounds for
+  // `has_lone_backend`.
+  Plan(GraphView graph, std::deque<Scratch>& scratch, bool has_lone_backend);
 
   const std::vector<Round>& rounds() const { return rounds_; }
+  bool Takes(const Tensor* op) const;
   bool takes_nothing() const;
 
   // How often it takes each chain of ops, and leaves each op.
   std::string Report() const;
 
  private:
-  const float* AnglesOf(const ggml_tensor* rope);
+  const float* AnglesOf(const Tensor* rope);
 
   std::deque<Item> items_;
   std::deque<Angles> angles_;

@@ -10,8 +10,8 @@ namespace {
 constexpr size_t kRoundsInReach = 8;
 
 struct Bytes {
-  explicit Bytes(const ggml_tensor* tensor)
-      : begin(reinterpret_cast<uintptr_t>(tensor->data)), end(begin + ggml_nbytes(tensor)) {}
+  explicit Bytes(const Tensor* tensor)
+      : begin(reinterpret_cast<uintptr_t>(tensor->data)), end(begin + ggml.nbytes(tensor)) {}
 
   uintptr_t begin;
   uintptr_t end;
@@ -28,10 +28,10 @@ bool Meet(const std::vector<Bytes>& some, const std::vector<Bytes>& others) {
 struct Footprint {
   Footprint(const GraphView& graph, const Item& item) : item(&item) {
     if (item.ops.empty()) reads.emplace_back(item.chain->result);
-    for (const ggml_tensor* op : item.ops) {
+    for (const Tensor* op : item.ops) {
       if (!graph.IsPrivateTo(op, item.ops)) writes.emplace_back(op);
-      for (const ggml_tensor* source : op->src) {
-        const auto makes = [source](const ggml_tensor* own) { return Shows(source, own); };
+      for (const Tensor* source : op->src) {
+        const auto makes = [source](const Tensor* own) { return Shows(source, own); };
         if (source != nullptr && std::ranges::none_of(item.ops, makes)) reads.emplace_back(source);
       }
     }
@@ -49,29 +49,29 @@ struct Footprint {
 };
 
 // Whether one thread does it in about the time that it would take to share it.
-bool IsSmall(const ggml_tensor* op) {
+bool IsSmall(const Tensor* op) {
   constexpr int64_t kMostValues = 4096;
-  const auto small = [](const ggml_tensor* tensor) {
-    return tensor == nullptr || ggml_nelements(tensor) <= kMostValues;
+  const auto small = [](const Tensor* tensor) {
+    return tensor == nullptr || ggml.nelements(tensor) <= kMostValues;
   };
-  if (op->op == GGML_OP_SET_ROWS) return small(op->src[0]);
-  return small(op) && (op->op == GGML_OP_GET_ROWS || std::ranges::all_of(op->src, small));
+  if (op->op == Op::kSetRows) return small(op->src[0]);
+  return small(op) && (op->op == Op::kGetRows || std::ranges::all_of(op->src, small));
 }
 
 // A host's own function may touch anything.
-bool IsCustom(const ggml_tensor* op) {
-  return std::string_view(ggml_op_name(op->op)).find("CUSTOM") != std::string_view::npos;
+bool IsCustom(const Tensor* op) {
+  return std::string_view(ggml.op_name(op->op)).find("CUSTOM") != std::string_view::npos;
 }
 
 class Rounds {
  public:
-  explicit Rounds(bool ggml_runs_alone) : ggml_runs_alone_(ggml_runs_alone) {}
+  explicit Rounds(bool has_lone_backend) : has_lone_backend_(has_lone_backend) {}
 
   void Add(Item& item, Footprint footprint) {
     const Chain* chain = item.chain.get();
     const bool fence = item.is_fence || (chain == nullptr && IsCustom(item.ops[0]));
     footprint.alone = chain != nullptr ? chain->Phases() == 1 && chain->Shards(/*threads=*/2) == 1
-                                       : !fence && ggml_runs_alone_ && IsSmall(item.ops[0]);
+                                       : !fence && has_lone_backend_ && IsSmall(item.ops[0]);
     size_t round = chain == nullptr && !footprint.alone ? rounds_.size() : EarliestFor(footprint);
     for (size_t phase = 0; phase < (chain != nullptr ? chain->Phases() : 1); ++phase, ++round) {
       while (round < rounds_.size() && (rounds_[round].theirs != nullptr ||
@@ -109,7 +109,7 @@ class Rounds {
     return floor_;
   }
 
-  bool ggml_runs_alone_;
+  bool has_lone_backend_;
   size_t floor_ = 0;  // No item joins an earlier round.
   std::vector<Round> rounds_;
   std::vector<std::vector<Footprint>> footprints_;
@@ -117,8 +117,9 @@ class Rounds {
 
 }  // namespace
 
-std::vector<Round> InRounds(const GraphView& graph, std::deque<Item>& items, bool ggml_runs_alone) {
-  Rounds rounds(ggml_runs_alone);
+std::vector<Round> InRounds(const GraphView& graph, std::deque<Item>& items,
+                            bool has_lone_backend) {
+  Rounds rounds(has_lone_backend);
   for (Item& item : items) rounds.Add(item, Footprint(graph, item));
   return rounds.Take();
 }

@@ -32,12 +32,12 @@ struct Round {
   };
   std::vector<const Item*> alone;  // For one thread, in order.
   std::vector<Phase> shared;       // For all the threads.
-  ggml_tensor* theirs = nullptr;   // Or else an op that ggml runs on all of them.
+  Tensor* theirs = nullptr;        // Or else an op that ggml runs on all of them.
 };
 
 // Puts each item in the earliest round that keeps the order of every read and write, and notes that
-// in the item. `ggml_runs_alone` is whether one thread can have ggml compute an op.
-std::vector<Round> InRounds(const GraphView& graph, std::deque<Item>& items, bool ggml_runs_alone);
+// in the item. `has_lone_backend` is whether one thread can have ggml compute an op.
+std::vector<Round> InRounds(const GraphView& graph, std::deque<Item>& items, bool has_lone_backend);
 
 }  // namespace fusenorm::llama
 

@@ -9,8 +9,8 @@ Stager::Rows Stager::KeyOf(const Source& source) {
   const fusenorm_type type = source.staged.value_or(Staged()).type;
   size_t block = 0;
   fusenorm_type_name(type, &block, nullptr);
-  const ggml_tensor* x = source.tensor;
-  while (x->op == GGML_OP_RESHAPE && x->src[0]->ne[0] % block == 0) x = x->src[0];
+  const Tensor* x = source.tensor;
+  while (x->op == Op::kReshape && x->src[0]->ne[0] % block == 0) x = x->src[0];
   return {x, type};
 }
 
@@ -42,11 +42,11 @@ size_t Stager::Write(const Rows& rows) {
   }
   writer->chain->staged_result.type = type;
   lifetimes_.push_back(
-      {RowBytes(type, ggml_nelements(tensor)), {writer}, {&writer->chain->staged_result.memory}});
+      {RowBytes(type, ggml.nelements(tensor)), {writer}, {&writer->chain->staged_result.memory}});
   return lifetimes_.size() - 1;
 }
 
-void Stager::StageFor(const ggml_tensor* op) {
+void Stager::StageFor(const Tensor* op) {
   for (auto [entry, end] = reads_.equal_range(op); entry != end; ++entry) {
     const auto [chain, source] = entry->second;
     const Rows rows = KeyOf(*source);
@@ -66,10 +66,9 @@ void Stager::Add(Match match) {
     users.push_back(&item);
   }
   // An op in place outdates what was made of the tensor beneath it.
-  for (const ggml_tensor* op : item.ops) {
-    const ggml_tensor* changed = op->view_src;
-    if (changed == nullptr || (changed->type != GGML_TYPE_F32 && changed->type != GGML_TYPE_I32))
-      continue;
+  for (const Tensor* op : item.ops) {
+    const Tensor* changed = op->view_src;
+    if (changed == nullptr || (changed->type != ggml.f32 && changed->type != ggml.i32)) continue;
     std::erase_if(current_,
                   [changed](const auto& entry) { return Whole(entry.first.first) == changed; });
     std::erase_if(makers_, [changed](const auto& entry) { return Whole(entry.first) == changed; });

@@ -21,7 +21,7 @@ class Stager {
   // These follow the graph's order, and add to the items. The first is for every op, since a source
   // is staged where ggml would read it. The second is for a chain at its last op, or an op of
   // ggml's.
-  void StageFor(const ggml_tensor* op);
+  void StageFor(const Tensor* op);
   void Add(Match match);
 
   // Once the items have their rounds, gives memory to the staged rows and to the chains' own
@@ -29,7 +29,7 @@ class Stager {
   void Place(std::deque<Scratch>& scratch);
 
  private:
-  using Rows = std::pair<const ggml_tensor*, fusenorm_type>;  // A tensor, as one type.
+  using Rows = std::pair<const Tensor*, fusenorm_type>;  // A tensor, as one type.
   struct Read {
     const Chain* chain;
     Source* source;
@@ -47,10 +47,10 @@ class Stager {
   const GraphView& graph_;
   std::deque<Item>& items_;
   std::map<Rows, size_t> staged_reads_;
-  std::unordered_multimap<const ggml_tensor*, Read> reads_;  // By their first op.
-  std::unordered_multimap<const Chain*, size_t> awaited_;    // Into lifetimes_.
-  std::unordered_map<const ggml_tensor*, Item*> makers_;     // While they stage nothing.
-  std::map<Rows, size_t> current_;                           // Into lifetimes_.
+  std::unordered_multimap<const Tensor*, Read> reads_;     // By their first op.
+  std::unordered_multimap<const Chain*, size_t> awaited_;  // Into lifetimes_.
+  std::unordered_map<const Tensor*, Item*> makers_;        // While they stage nothing.
+  std::map<Rows, size_t> current_;                         // Into lifetimes_.
   std::vector<Lifetime> lifetimes_;
 };
 

@@ -19,16 +19,16 @@ if(GGML_INCLUDE AND GGML_LIB)
 endif()
 
 if(TARGET ggml-fusenorm AND FUSENORM_LLAMA_BIN)
-  add_executable(llama_graph_test llama/graph_test.cc llama/formats_test.cc)
+  add_executable(llama_graph_test llama/graph_test.cc llama/formats_test.cc llama/abi_test.cc
+    llama/devices_test.cc)
   target_link_libraries(llama_graph_test
     PRIVATE fusenorm_kernels fusenorm_base ggml ggml-cpu ggml-base GTest::gmock_main)
   target_compile_options(llama_graph_test PRIVATE -O0)
   set_source_files_properties(llama/formats_test.cc PROPERTIES COMPILE_OPTIONS -O1)
   target_include_directories(llama_graph_test SYSTEM PRIVATE
-    $<TARGET_PROPERTY:ggml-fusenorm,INTERFACE_INCLUDE_DIRECTORIES>)
+    ${FUSENORM_LLAMA_CPP_DIR}/ggml/include ${FUSENORM_LLAMA_CPP_DIR}/ggml/src)
   target_link_directories(llama_graph_test PRIVATE ${FUSENORM_LLAMA_BIN})
   target_compile_definitions(llama_graph_test PRIVATE FUSENORM_PLUGIN="$<TARGET_FILE:ggml-fusenorm>")
-  add_library(llama_other_ggml MODULE llama/other_ggml.cc)
 endif()
 
 if(FUSENORM_TEST_MPI)

@@ -4,33 +4,33 @@
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_ANGLES_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_ANGLES_H_
 
-#include <ggml.h>
-
 #include <vector>
+
+#include "runtime/hosts/llama/abi.h"
 
 namespace fusenorm::llama {
 
 // How many of a head's values the op rotates, or 0 if Angles cannot stand for it.
-int RotatedBy(const ggml_tensor* rope);
+int RotatedBy(const Tensor* rope);
 
 class Angles {
  public:
-  explicit Angles(const ggml_tensor* rope);
+  explicit Angles(const Tensor* rope);
   Angles(const Angles&) = delete;
   Angles& operator=(const Angles&) = delete;
 
-  bool AreThoseOf(const ggml_tensor* rope) const;
+  bool AreThoseOf(const Tensor* rope) const;
 
   // For ggml to run, after which data() has for each token its cosines and then its sines.
-  ggml_tensor* node() { return &node_; }
+  Tensor* node() { return &node_; }
   const float* data() const { return angles_.data(); }
 
  private:
-  const ggml_tensor* first_;
+  const Tensor* first_;
   std::vector<float> ones_then_zeros_;
   std::vector<float> angles_;
-  ggml_tensor source_{};
-  ggml_tensor node_{};
+  Tensor source_{};
+  Tensor node_{};
 };
 
 }  // namespace fusenorm::llama

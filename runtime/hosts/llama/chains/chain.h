@@ -4,8 +4,6 @@
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_CHAIN_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_CHAIN_H_
 
-#include <ggml.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <memory>
@@ -63,7 +61,7 @@ struct Staged {
 
 // Rows that a chain reads: where they lie, or else staged.
 struct Source {
-  const ggml_tensor* tensor = nullptr;
+  const Tensor* tensor = nullptr;
   size_t reads = 1;  // By the chain's ops.
   std::optional<Staged> staged;
 
@@ -82,7 +80,7 @@ class Chain {
   // Whether its result can be staged, instead of going to its tensor or as well.
   enum Staging { kNever, kInstead, kInsteadOrAsWell };
 
-  explicit Chain(const ggml_tensor* result) : result(result) {}
+  explicit Chain(const Tensor* result) : result(result) {}
   Chain(const Chain&) = delete;
   Chain& operator=(const Chain&) = delete;
   virtual ~Chain() = default;
@@ -95,7 +93,7 @@ class Chain {
   // Throws Error if a call fails.
   virtual void Run(size_t phase, size_t shard, size_t shards) const = 0;
 
-  const ggml_tensor* const result;
+  const Tensor* const result;
   std::vector<Source*> to_stage;
 
   // The plan sets the rest.
@@ -125,12 +123,12 @@ class Chain {
   // Work on the result's rows that is too short to share stays with the first thread.
   size_t ShardsOfRows(size_t threads) const {
     constexpr size_t kLeastValues = 4096;
-    const auto most = std::min<size_t>(ggml_nrows(result), ggml_nelements(result) / kLeastValues);
+    const auto most = std::min<size_t>(ggml.nrows(result), ggml.nelements(result) / kLeastValues);
     return std::clamp<size_t>(most, 1, threads);
   }
 
   std::pair<size_t, size_t> ShareOfRows(size_t shard, size_t shards) const {
-    const size_t count = ggml_nrows(result);
+    const size_t count = ggml.nrows(result);
     return {count * shard / shards, count * (shard + 1) / shards};
   }
 };
@@ -141,6 +139,7 @@ struct Match {
 };
 
 // Each of these follows operands and readers from op `at`, so other ops may lie between its own.
+Match MatchStepwiseAttention(const GraphView& graph, size_t at);
 Match MatchConvolution(const GraphView& graph, size_t at);
 Match MatchDeltaNet(const GraphView& graph, size_t at);
 Match MatchGatedNorm(const GraphView& graph, size_t at);
@@ -153,7 +152,7 @@ Match MatchProduct(const GraphView& graph, size_t first);
 Match MatchAttention(const GraphView& graph, size_t first);
 
 // Stages rows of 32-bit values, and replaces no op.
-std::unique_ptr<Chain> MakeStaging(const ggml_tensor* rows);
+std::unique_ptr<Chain> MakeStaging(const Tensor* rows);
 
 }  // namespace fusenorm::llama
 

@@ -9,9 +9,9 @@ namespace {
 
 class Convolution final : public Recurrent {
  public:
-  Convolution(const fusenorm_convolution_args& args, const ggml_tensor* x, bool stages_x,
-              States states, const ggml_tensor* result)
-      : Recurrent(std::move(states), 16 * ggml_nelements(result), result),
+  Convolution(const fusenorm_convolution_args& args, const Tensor* x, bool stages_x, States states,
+              const Tensor* result)
+      : Recurrent(std::move(states), 16 * ggml.nelements(result), result),
         args_(args),
         x_{x, 1, {}} {
     if (stages_x) Stage(x_);
@@ -31,11 +31,11 @@ class Convolution final : public Recurrent {
 };
 
 // `store` copies windows of `joined`, which is [kept + tokens, channels, sequences], to the cache.
-bool AddStops(const ggml_tensor* store, const ggml_tensor* joined, int64_t kept, States& states) {
-  const ggml_tensor* window = store->src[0];
+bool AddStops(const Tensor* store, const Tensor* joined, int64_t kept, States& states) {
+  const Tensor* window = store->src[0];
   const int64_t channels = joined->ne[1], sequences = joined->ne[2];
-  if (window->op != GGML_OP_VIEW || window->src[0] != joined || window->ne[0] != kept ||
-      store->type != GGML_TYPE_F32 || !IsConstant(store))
+  if (window->op != Op::kView || window->src[0] != joined || window->ne[0] != kept ||
+      store->type != ggml.f32 || !IsConstant(store))
     return false;
   const size_t tokens = OffsetIn(window, joined) / sizeof(float);
   const auto spans = [&](int axis) {
@@ -43,19 +43,19 @@ bool AddStops(const ggml_tensor* store, const ggml_tensor* joined, int64_t kept,
            window->nb[axis] == joined->nb[1] && window->nb[axis + 1] == joined->nb[2];
   };
   auto* first = static_cast<char*>(store->data);
-  if (store->op == GGML_OP_CPY && HasOnly(store, 2, 0) && spans(1) && window->ne[3] == 1 &&
+  if (store->op == Op::kCpy && HasOnly(store, 2, 0) && spans(1) && window->ne[3] == 1 &&
       store->ne[0] == kept * channels && store->ne[1] == sequences &&
       store->nb[0] == sizeof(float)) {
     states.stops.push_back({tokens, first, store->nb[1]});
     return true;
   }
   // For rollback, there is a window after each of the last tokens.
-  if (store->op != GGML_OP_SET_ROWS || !HasOnly(store, 3, 0) || !spans(2) ||
+  if (store->op != Op::kSetRows || !HasOnly(store, 3, 0) || !spans(2) ||
       window->nb[1] != sizeof(float) || store->nb[2] != kept * sizeof(float))
     return false;
-  const ggml_tensor* slots = store->src[1];
-  if (states.slots != nullptr || slots->type != GGML_TYPE_I32 || !ggml_is_vector(slots) ||
-      !ggml_is_contiguous(slots))
+  const Tensor* slots = store->src[1];
+  if (states.slots != nullptr || slots->type != ggml.i32 || !ggml.is_vector(slots) ||
+      !ggml.is_contiguous(slots))
     return false;
   states.slots = slots;
   for (size_t i = 0; i < static_cast<size_t>(window->ne[1]); ++i)
@@ -66,26 +66,26 @@ bool AddStops(const ggml_tensor* store, const ggml_tensor* joined, int64_t kept,
 }  // namespace
 
 Match MatchConvolution(const GraphView& graph, size_t at) {
-  ggml_tensor* convolution = graph.op(at);
-  if (convolution->op != GGML_OP_SSM_CONV || !HasOnly(convolution, 2, 0) || !IsDense(convolution))
+  Tensor* convolution = graph.op(at);
+  if (convolution->op != Op::kSsmConv || !HasOnly(convolution, 2, 0) || !IsDense(convolution))
     return {};
-  ggml_tensor* joined = graph.Free(convolution->src[0], GGML_OP_CONCAT);
-  const ggml_tensor* weights = convolution->src[1];
+  Tensor* joined = graph.Free(convolution->src[0], Op::kConcat);
+  const Tensor* weights = convolution->src[1];
   const int64_t taps = weights->ne[0], tokens = convolution->ne[1], sequences = convolution->ne[2];
   if (joined == nullptr || !HasOnly(joined, 2, 0) || !IsDense(joined) ||
-      joined->src[0]->ne[0] != taps - 1 || joined->src[1]->op != GGML_OP_TRANSPOSE ||
+      joined->src[0]->ne[0] != taps - 1 || joined->src[1]->op != Op::kTranspose ||
       !IsDense(weights) || !IsConstant(weights) || taps < 2 || taps > FUSENORM_MOST_TAPS) {
     return {};
   }
-  const ggml_tensor* x = joined->src[1]->src[0];
-  ggml_tensor* gather = GatherOf(graph, joined->src[0], joined, sequences);
+  const Tensor* x = joined->src[1]->src[0];
+  Tensor* gather = GatherOf(graph, joined->src[0], joined, sequences);
   if (gather == nullptr || !IsFloatRows(x)) return {};
 
   States states{gather, true, static_cast<size_t>(sequences), {}};
   Ops ops = graph.ReadersOf(joined);
-  for (const ggml_tensor* reader : ops) {
+  for (const Tensor* reader : ops) {
     if (reader != convolution &&
-        (graph.Free(reader, reader->op) == nullptr || graph.IndexOf(reader) > at ||
+        (graph.op(graph.IndexOf(reader)) == nullptr || graph.IndexOf(reader) > at ||
          !AddStops(reader, joined, taps - 1, states)))
       return {};
   }
@@ -96,17 +96,17 @@ Match MatchConvolution(const GraphView& graph, size_t at) {
 
   fusenorm_convolution_args args = fusenorm_convolution_args_init(0, weights->ne[1], taps);
   args.weights = static_cast<const float*>(weights->data);
-  if (const ggml_tensor* bias = RowOperand(graph.op(at + 1), GGML_OP_ADD, convolution);
+  if (const Tensor* bias = RowOperand(graph.op(at + 1), Op::kAdd, convolution);
       bias != nullptr && graph.IsReadOnlyBy(convolution, 1)) {
     args.bias = RowsOf(bias);
     ops.push_back(graph.op(++at));
   }
-  if (ggml_tensor* silu = graph.op(at + 1);
+  if (Tensor* silu = graph.op(at + 1);
       IsSilu(silu) && silu->src[0] == ops.back() && graph.IsReadOnlyBy(ops.back(), 1)) {
     args.silu = 1;
     ops.push_back(silu);
   }
-  const auto waits = [&](const ggml_tensor* op) {
+  const auto waits = [&](const Tensor* op) {
     return !IsConstant(op) || graph.MayWriteLate(op, ops);
   };
   if (!graph.MayReadLate(gather->src[0], ops) || !std::ranges::all_of(ops, waits)) return {};

@@ -8,7 +8,7 @@ namespace {
 
 class GatedNorm final : public Chain {
  public:
-  GatedNorm(const GraphView& graph, const NormOps& norm, const ggml_tensor* gate, const Ops& ops)
+  GatedNorm(const GraphView& graph, const NormOps& norm, const Tensor* gate, const Ops& ops)
       : Chain(ops.back()), args_(norm.args), x_{norm.x, 1, {}}, gate_{gate, 1, {}} {
     for (Source* source : {&x_, &gate_}) {
       if (!graph.MayReadLate(source->tensor, ops) || !IsSameOrApart(source->tensor, result))
@@ -40,12 +40,12 @@ class GatedNorm final : public Chain {
 Match MatchGatedNorm(const GraphView& graph, size_t at) {
   const std::optional<NormOps> norm = NormAt(graph, at);
   if (!norm || !IsInnerRms(graph, *norm) || !IsFloatRows(norm->x)) return {};
-  ggml_tensor* product = graph.Free(graph.ReadersOf(norm->result)[0], GGML_OP_MUL);
+  Tensor* product = graph.Free(graph.ReadersOf(norm->result)[0], Op::kMul);
   if (product == nullptr || product->src[0] != norm->result || !HasOnly(product, 2, 0) ||
       !IsDense(product))
     return {};
-  ggml_tensor* silu = graph.Free(product->src[1], GGML_OP_UNARY);
-  if (!IsSilu(silu) || !graph.IsReadOnlyBy(silu, 1) || !ggml_are_same_shape(silu, product) ||
+  Tensor* silu = graph.Free(product->src[1], Op::kUnary);
+  if (!IsSilu(silu) || !graph.IsReadOnlyBy(silu, 1) || !ggml.are_same_shape(silu, product) ||
       !IsFloatRows(silu->src[0]) || Whole(silu->src[0]) == Whole(norm->x) ||
       (norm->args.weight.data != nullptr && Overlap(norm->result->src[1], product))) {
     return {};

@@ -10,16 +10,16 @@
 namespace fusenorm::llama {
 
 struct Linear {
-  const ggml_tensor* weights;
-  const ggml_tensor* x;
-  const ggml_tensor* ids;  // Null without experts.
-  fusenorm_type x_type;    // What it is multiplied as.
-  const ggml_tensor* bias;
-  const ggml_tensor* result;
+  const Tensor* weights;
+  const Tensor* x;
+  const Tensor* ids;     // Null without experts.
+  fusenorm_type x_type;  // What it is multiplied as.
+  const Tensor* bias;
+  const Tensor* result;
   size_t end;  // The op after it.
 
   // Whether `later` lies clear of what the product reads in place.
-  bool MayWrite(const ggml_tensor* later) const {
+  bool MayWrite(const Tensor* later) const {
     return !Overlap(later, weights) && (ids == nullptr || !Overlap(later, ids));
   }
 };
@@ -27,7 +27,7 @@ struct Linear {
 std::optional<Linear> LinearAt(const GraphView& graph, size_t first);
 
 // Whether LinearAt would take this op, were its weights plain rows in the CPU's memory.
-bool IsOurProduct(const ggml_tensor* op);
+bool IsOurProduct(const Tensor* op);
 
 }  // namespace fusenorm::llama
 

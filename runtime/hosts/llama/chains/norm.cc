@@ -2,8 +2,6 @@
 
 #include "runtime/hosts/llama/chains/norm.h"
 
-#include <ggml-impl.h>
-
 #include <cmath>
 
 #include "fusenorm/product.h"
@@ -23,7 +21,7 @@ Operand From(Operand operand, size_t row) {
 
 class Norm final : public Chain {
  public:
-  Norm(const fusenorm_args& args, const ggml_tensor* result) : Chain(result), args_(args) {}
+  Norm(const fusenorm_args& args, const Tensor* result) : Chain(result), args_(args) {}
 
   Staging StagingAs(fusenorm_type /*type*/) const override { return kInsteadOrAsWell; }
   size_t Shards(size_t threads) const override { return ShardsOfRows(threads); }
@@ -57,19 +55,19 @@ class Norm final : public Chain {
   mutable std::optional<fusenorm_prepared> lone_row_;  // It is one shard, and so on one thread.
 };
 
-bool IsPlainAdd(const ggml_tensor* node) {
-  return node->op == GGML_OP_ADD && IsFloatRows(node) && IsFloatRows(node->src[0]) &&
-         IsFloatRows(node->src[1]) && ggml_are_same_shape(node->src[0], node->src[1]);
+bool IsPlainAdd(const Tensor* node) {
+  return node->op == Op::kAdd && IsFloatRows(node) && IsFloatRows(node->src[0]) &&
+         IsFloatRows(node->src[1]) && ggml.are_same_shape(node->src[0], node->src[1]);
 }
 
 // add, norm. `inner`, unless null, is the RMSNorm that makes one of the addends.
 Match MatchAddNormAfter(const GraphView& graph, size_t first, const NormOps* inner) {
   const size_t at = inner != nullptr ? inner->end : first;
-  const ggml_tensor* add = graph.op(at);
+  const Tensor* add = graph.op(at);
   std::optional<NormOps> norm = NormAt(graph, at + 1);
   if (!norm || !IsPlainAdd(add) || norm->x != add) return {};
   fusenorm_args& args = norm->args;
-  const ggml_tensor *x = add->src[0], *residual = add->src[1];
+  const Tensor *x = add->src[0], *residual = add->src[1];
   if (inner != nullptr) {
     if (residual == inner->result) std::swap(x, residual);
     if (x != inner->result || inner->args.eps != args.eps || !IsFloatRows(inner->x)) return {};
@@ -95,23 +93,24 @@ Match MatchAddNormAfter(const GraphView& graph, size_t first, const NormOps* inn
 }  // namespace
 
 std::optional<NormOps> NormAt(const GraphView& graph, size_t first) {
-  const ggml_tensor* norm = graph.op(first);
-  if (norm == nullptr || (norm->op != GGML_OP_RMS_NORM && norm->op != GGML_OP_NORM) ||
-      !HasOnly(norm, 1, 1) || !ggml_is_contiguous(norm)) {
+  const Tensor* norm = graph.op(first);
+  if (norm == nullptr || !IsProven(Kind::kNorm) ||
+      (norm->op != Op::kRmsNorm && norm->op != Op::kNorm) || !HasOnly(norm, 1, 1) ||
+      !ggml.is_contiguous(norm)) {
     return std::nullopt;
   }
-  NormOps ops{fusenorm_args_init(norm->op == GGML_OP_NORM ? FUSENORM_LAYER_NORM : FUSENORM_RMS_NORM,
-                                 ggml_nrows(norm), norm->ne[0], ggml_get_op_params_f32(norm, 0)),
+  NormOps ops{fusenorm_args_init(norm->op == Op::kNorm ? FUSENORM_LAYER_NORM : FUSENORM_RMS_NORM,
+                                 ggml.nrows(norm), norm->ne[0], Setting<float>(norm, 0)),
               norm->src[0], norm, first + 1};
   if (!std::isfinite(ops.args.eps) || ops.args.eps < 0) return std::nullopt;
-  const auto take = [&](ggml_op op, fusenorm_input& operand) {
-    const ggml_tensor* row = RowOperand(graph.op(ops.end), op, ops.result);
+  const auto take = [&](Op op, fusenorm_input& operand) {
+    const Tensor* row = RowOperand(graph.op(ops.end), op, ops.result);
     if (row == nullptr || !graph.IsReadOnlyBy(ops.result, 1)) return;
     operand = RowsOf(row);
     ops.result = graph.op(ops.end++);
   };
-  take(GGML_OP_MUL, ops.args.weight);
-  take(GGML_OP_ADD, ops.args.bias);
+  take(Op::kMul, ops.args.weight);
+  take(Op::kAdd, ops.args.bias);
   return ops;
 }
 

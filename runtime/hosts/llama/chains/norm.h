@@ -12,8 +12,8 @@ namespace fusenorm::llama {
 // norm [, multiply [, add]]. Its args lack x and y.
 struct NormOps {
   fusenorm_args args;
-  const ggml_tensor* x;
-  const ggml_tensor* result;
+  const Tensor* x;
+  const Tensor* result;
   size_t end;  // The op after it.
 };
 

@@ -3,9 +3,8 @@
 
 #include "fusenorm/product.hpp"
 
-#include <ggml-impl.h>
-
 #include <cmath>
+#include <string_view>
 
 #include "runtime/hosts/llama/chains/chain.h"
 #include "runtime/hosts/llama/chains/linear.h"
@@ -14,7 +13,7 @@
 namespace fusenorm::llama {
 namespace {
 
-struct Function {
+struct Activation {
   fusenorm_function activation = FUSENORM_APPLY_NOTHING;
   float limit = 0;
 
@@ -29,12 +28,12 @@ struct Part {
 
 class Product final : public Chain {
  public:
-  Product(Part up, Part gate, Function function, const ggml_tensor* result)
+  Product(Part up, Part gate, Activation function, const Tensor* result)
       : Chain(result),
         weights_(MatrixOf(up)),
         x_{up.linear->x, gate.linear != nullptr && gate.linear != up.linear ? 2u : 1u, {}} {
     const Linear& linear = *up.linear;
-    args_ = fusenorm_product_args_init(&weights_, ggml_nrows(linear.x));
+    args_ = fusenorm_product_args_init(&weights_, ggml.nrows(linear.x));
     args_.bias = BiasOf(up);
     args_.activation = function.activation;
     args_.limit = function.limit;
@@ -75,7 +74,7 @@ class Product final : public Chain {
 
  private:
   fusenorm_matrix MatrixOf(Part part) const {
-    const ggml_tensor* weights = part.linear->weights;
+    const Tensor* weights = part.linear->weights;
     const size_t stride = weights->ne[1] == 1 ? 0 : weights->nb[1];
     const char* first = static_cast<const char*>(weights->data) + part.first * stride;
     return fusenorm_matrix_of(Input(first, *WeightTypeOf(weights->type), stride), result->ne[0],
@@ -83,7 +82,7 @@ class Product final : public Chain {
   }
 
   static fusenorm_input BiasOf(Part part) {
-    const ggml_tensor* bias = part.linear->bias;
+    const Tensor* bias = part.linear->bias;
     return bias == nullptr ? fusenorm_input{}
                            : Input(static_cast<const float*>(bias->data) + part.first,
                                    bias->ne[0] * sizeof(float));
@@ -108,29 +107,31 @@ class Product final : public Chain {
 };
 
 // Of a unary op or a GLU, or nothing if it is neither or we lack it.
-Function FunctionOf(const ggml_tensor* node, ggml_op kind) {
+Activation ActivationOf(const Tensor* node, Op kind) {
   struct Names {
     fusenorm_function ours;
-    ggml_unary_op unary;
-    ggml_glu_op glu;
+    std::string_view unary;
+    std::string_view glu;
   };
-  constexpr Names kNames[] = {
-      {FUSENORM_APPLY_SILU, GGML_UNARY_OP_SILU, GGML_GLU_OP_SWIGLU},
-      {FUSENORM_APPLY_RELU, GGML_UNARY_OP_RELU, GGML_GLU_OP_REGLU},
-      {FUSENORM_APPLY_GELU, GGML_UNARY_OP_GELU_ERF, GGML_GLU_OP_GEGLU_ERF},
-      {FUSENORM_APPLY_GELU_TANH, GGML_UNARY_OP_GELU, GGML_GLU_OP_GEGLU},
-      {FUSENORM_APPLY_QUICK_GELU, GGML_UNARY_OP_GELU_QUICK, GGML_GLU_OP_GEGLU_QUICK}};
-  if (node == nullptr || node->op != kind || !IsDense(node)) return {};
-  if (kind == GGML_OP_GLU && ggml_get_glu_op(node) == GGML_GLU_OP_SWIGLU_OAI) {
-    const float slope = ggml_get_op_params_f32(node, 2), limit = ggml_get_op_params_f32(node, 3);
-    const bool known = HasOnly(node, 2, 4) && ggml_get_op_params_i32(node, 1) == 0 &&
-                       slope == 1.702f && std::isnormal(limit) && limit > 0;
-    return known ? Function{FUSENORM_APPLY_CLAMPED_SWIGLU, limit} : Function{};
+  constexpr Names kNames[] = {{FUSENORM_APPLY_SILU, "SILU", "SWIGLU"},
+                              {FUSENORM_APPLY_RELU, "RELU", "REGLU"},
+                              {FUSENORM_APPLY_GELU, "GELU_ERF", "GEGLU_ERF"},
+                              {FUSENORM_APPLY_GELU_TANH, "GELU", "GEGLU"},
+                              {FUSENORM_APPLY_QUICK_GELU, "GELU_QUICK", "GEGLU_QUICK"}};
+  if (node == nullptr || node->op != kind || !IsDense(node) ||
+      (kind == Op::kGlu && !IsProven(Kind::kGlu)))
+    return {};
+  const std::string_view name = ggml.op_desc(node);
+  if (name == "SWIGLU_OAI") {
+    const auto slope = Setting<float>(node, 2), limit = Setting<float>(node, 3);
+    const bool known = IsProven(Kind::kExpertBias) && HasOnly(node, 2, 4) &&
+                       Setting<int32_t>(node, 1) == 0 && slope == 1.702f && std::isnormal(limit) &&
+                       limit > 0;
+    return known ? Activation{FUSENORM_APPLY_CLAMPED_SWIGLU, limit} : Activation{};
   }
   for (const Names& names : kNames) {
-    const bool same = kind == GGML_OP_GLU ? ggml_get_glu_op(node) == names.glu
-                                          : ggml_get_unary_op(node) == names.unary;
-    if (same && HasOnly(node, 2, 1)) return {names.ours};
+    if (name == (kind == Op::kGlu ? names.glu : names.unary) && HasOnly(node, 2, 1))
+      return {names.ours};
   }
   return {};
 }
@@ -140,13 +141,13 @@ Match MatchGated(const GraphView& graph, size_t first, Linear gate) {
   std::optional<Linear> up = LinearAt(graph, gate.end);
   if (!up) return {};
   const size_t end = up->end + 1;
-  const ggml_tensor* glu = graph.op(up->end);
-  const Function function = FunctionOf(glu, GGML_OP_GLU);
+  const Tensor* glu = graph.op(up->end);
+  const Activation function = ActivationOf(glu, Op::kGlu);
   if (!function) return {};
   if (glu->src[0] == up->result) std::swap(gate, *up);
   if (glu->src[0] != gate.result || glu->src[1] != up->result || gate.x != up->x ||
       gate.ids != up->ids || gate.weights->type != up->weights->type || gate.x_type != up->x_type ||
-      !ggml_are_same_shape(gate.weights, up->weights) || !graph.IsReadOnlyBy(gate.result, 1) ||
+      !ggml.are_same_shape(gate.weights, up->weights) || !graph.IsReadOnlyBy(gate.result, 1) ||
       !graph.IsReadOnlyBy(up->result, 1) || !gate.MayWrite(glu) || !up->MayWrite(glu)) {
     return {};
   }
@@ -156,12 +157,12 @@ Match MatchGated(const GraphView& graph, size_t first, Linear gate) {
 
 // A product whose outputs are the gate's and then the up projection's, and their GLU.
 Match MatchHalves(const GraphView& graph, size_t first, const Linear& both) {
-  const ggml_tensor *glu = graph.op(both.end), *all = both.result;
-  const Function function = FunctionOf(glu, GGML_OP_GLU);
+  const Tensor *glu = graph.op(both.end), *all = both.result;
+  const Activation function = ActivationOf(glu, Op::kGlu);
   if (!function || 2 * glu->ne[0] != all->ne[0] || !both.MayWrite(glu)) return {};
   const size_t half = glu->ne[0];
-  const auto is_half = [&](const ggml_tensor* view, size_t from) {
-    return view->src[0] == all && view->op == GGML_OP_VIEW &&
+  const auto is_half = [&](const Tensor* view, size_t from) {
+    return view->src[0] == all && view->op == Op::kView &&
            view->data == static_cast<float*>(all->data) + from &&
            std::equal(view->ne + 1, view->ne + 4, all->ne + 1) &&
            std::ranges::equal(view->nb, all->nb);
@@ -182,11 +183,11 @@ Match MatchProduct(const GraphView& graph, size_t first) {
   if (!linear) return {};
   if (Match gated = MatchGated(graph, first, *linear); gated.chain != nullptr) return gated;
   if (Match halves = MatchHalves(graph, first, *linear); halves.chain != nullptr) return halves;
-  const ggml_tensor* next = graph.op(linear->end);
-  const Function function = FunctionOf(next, GGML_OP_UNARY);
+  const Tensor* next = graph.op(linear->end);
+  const Activation function = ActivationOf(next, Op::kUnary);
   const bool applies = function && next->src[0] == linear->result &&
                        graph.IsReadOnlyBy(linear->result, 1) && linear->MayWrite(next);
-  return {std::make_unique<Product>(Part{&*linear}, Part{}, applies ? function : Function{},
+  return {std::make_unique<Product>(Part{&*linear}, Part{}, applies ? function : Activation{},
                                     applies ? next : linear->result),
           graph.OpsFrom(first, linear->end + (applies ? 1 : 0))};
 }

@@ -14,24 +14,24 @@ int32_t IntegerAt(const Source& source, size_t index) {
 
 }  // namespace
 
-ggml_tensor* GatherOf(const GraphView& graph, const ggml_tensor* states, const ggml_tensor* reader,
-                      int64_t sequences) {
-  ggml_tensor* gather = graph.Free(BeforeViews(states), GGML_OP_GET_ROWS);
+Tensor* GatherOf(const GraphView& graph, const Tensor* states, const Tensor* reader,
+                 int64_t sequences) {
+  Tensor* gather = graph.Free(BeforeViews(states), Op::kGetRows);
   if (gather == nullptr || !HasOnly(gather, 2, 0) || !IsDense(gather)) return nullptr;
-  const ggml_tensor *cache = gather->src[0], *rows = gather->src[1];
+  const Tensor *cache = gather->src[0], *rows = gather->src[1];
   const Ops readers = graph.ReadersOf(gather);
-  return IsDense(cache) && ggml_is_matrix(cache) && IsConstant(cache) &&
-                 rows->type == GGML_TYPE_I32 && ggml_is_vector(rows) && ggml_is_contiguous(rows) &&
-                 rows->ne[0] == sequences && readers.size() == 1 && readers[0] == reader
+  return IsDense(cache) && ggml.is_matrix(cache) && IsConstant(cache) && rows->type == ggml.i32 &&
+                 ggml.is_vector(rows) && ggml.is_contiguous(rows) && rows->ne[0] == sequences &&
+                 readers.size() == 1 && readers[0] == reader
              ? gather
              : nullptr;
 }
 
-Recurrent::Recurrent(States states, size_t work, const ggml_tensor* result)
+Recurrent::Recurrent(States states, size_t work, const Tensor* result)
     : Chain(result),
       states_(std::move(states)),
       work_(work),
-      bytes_(ggml_nbytes(states_.given) / states_.sequences) {
+      bytes_(ggml.nbytes(states_.given) / states_.sequences) {
   // ggml reuses the memory of an input once the ops that it knows of have read it.
   if (states_.gathers) rows_.tensor = states_.given->src[1], Stage(rows_);
   if (states_.slots != nullptr) slots_.tensor = states_.slots, Stage(slots_);
@@ -45,7 +45,7 @@ size_t Recurrent::Shards(size_t threads) const {
 
 const char* Recurrent::StateOf(size_t sequence) const {
   if (!states_.gathers) return static_cast<const char*>(states_.given->data) + sequence * bytes_;
-  const ggml_tensor* cache = states_.given->src[0];
+  const Tensor* cache = states_.given->src[0];
   const int32_t row = IntegerAt(rows_, sequence);
   if (row < 0 || row >= cache->ne[1])
     throw std::out_of_range("the cache of states has no row " + std::to_string(row));

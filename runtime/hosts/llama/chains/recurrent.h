@@ -12,8 +12,8 @@
 namespace fusenorm::llama {
 
 // The GET_ROWS that gathers just `states`, if only `reader` reads them, or else null.
-ggml_tensor* GatherOf(const GraphView& graph, const ggml_tensor* states, const ggml_tensor* reader,
-                      int64_t sequences);
+Tensor* GatherOf(const GraphView& graph, const Tensor* states, const Tensor* reader,
+                 int64_t sequences);
 
 // Where each sequence's state is written after some of its tokens.
 struct Stop {
@@ -26,16 +26,16 @@ struct Stop {
 };
 
 struct States {
-  const ggml_tensor* given;  // Dense, or else a GET_ROWS that the chain replaces.
+  const Tensor* given;  // Dense, or else a GET_ROWS that the chain replaces.
   bool gathers;
   size_t sequences;
-  std::vector<Stop> stops;             // In order. The last has all the tokens.
-  const ggml_tensor* slots = nullptr;  // Int32, which the stops index.
+  std::vector<Stop> stops;        // In order. The last has all the tokens.
+  const Tensor* slots = nullptr;  // Int32, which the stops index.
 };
 
 class Recurrent : public Chain {
  public:
-  Recurrent(States states, size_t work, const ggml_tensor* result);
+  Recurrent(States states, size_t work, const Tensor* result);
 
   // One sequence's new state may replace another's old one, so a first phase sets those aside.
   size_t Phases() const override { return states_.gathers && states_.sequences > 1 ? 2 : 1; }

@@ -28,6 +28,6 @@ class Copy final : public Chain {
 
 }  // namespace
 
-std::unique_ptr<Chain> MakeStaging(const ggml_tensor* rows) { return std::make_unique<Copy>(rows); }
+std::unique_ptr<Chain> MakeStaging(const Tensor* rows) { return std::make_unique<Copy>(rows); }
 
 }  // namespace fusenorm::llama

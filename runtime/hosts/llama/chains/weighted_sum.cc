@@ -8,7 +8,7 @@ namespace {
 
 class WeightedSum final : public Chain {
  public:
-  WeightedSum(const ggml_tensor* terms, const ggml_tensor* weights, const ggml_tensor* result)
+  WeightedSum(const Tensor* terms, const Tensor* weights, const Tensor* result)
       : Chain(result), terms_{terms, 1, {}}, weights_{weights, 1, {}} {
     for (Source* source : {&terms_, &weights_}) {
       if (Overlap(source->tensor, result)) Stage(*source);
@@ -40,25 +40,25 @@ class WeightedSum final : public Chain {
 }  // namespace
 
 Match MatchWeightedSum(const GraphView& graph, size_t first) {
-  const ggml_tensor* scaled = graph.op(first);
-  if (scaled->op != GGML_OP_MUL || !HasOnly(scaled, 2, 0)) return {};
-  const ggml_tensor *terms = scaled->src[0], *weights = scaled->src[1];
+  const Tensor* scaled = graph.op(first);
+  if (scaled->op != Op::kMul || !HasOnly(scaled, 2, 0)) return {};
+  const Tensor *terms = scaled->src[0], *weights = scaled->src[1];
   const int64_t used = scaled->ne[1], tokens = scaled->ne[2];
   if (used < 2 || scaled->ne[3] != 1 || !IsDense(scaled) || !IsDense(terms) || !IsDense(weights) ||
       weights->ne[0] != 1 || weights->ne[1] != used || weights->ne[2] != tokens ||
       Whole(terms) == Whole(weights) || !graph.IsReadOnlyBy(scaled, used)) {
     return {};
   }
-  const auto is_term = [&](const ggml_tensor* view, int64_t k) {
-    return view->op == GGML_OP_VIEW && view->src[0] == scaled &&
+  const auto is_term = [&](const Tensor* view, int64_t k) {
+    return view->op == Op::kView && view->src[0] == scaled &&
            view->data == static_cast<char*>(scaled->data) + k * scaled->nb[1] &&
-           ggml_is_matrix(view) && view->ne[0] == scaled->ne[0] && view->ne[1] == tokens &&
+           ggml.is_matrix(view) && view->ne[0] == scaled->ne[0] && view->ne[1] == tokens &&
            view->nb[1] == scaled->nb[2];
   };
-  const ggml_tensor* sum = nullptr;
+  const Tensor* sum = nullptr;
   for (int64_t k = 1; k < used; ++k) {
-    const ggml_tensor* add = graph.op(first + k);
-    if (add == nullptr || add->op != GGML_OP_ADD || !HasOnly(add, 2, 0) || !IsDense(add) ||
+    const Tensor* add = graph.op(first + k);
+    if (add == nullptr || add->op != Op::kAdd || !HasOnly(add, 2, 0) || !IsDense(add) ||
         !is_term(add->src[1], k) ||
         !(k == 1 ? is_term(add->src[0], 0) : add->src[0] == sum && graph.IsReadOnlyBy(sum, 1))) {
       return {};

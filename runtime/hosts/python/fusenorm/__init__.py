@@ -1,6 +1,6 @@
 """Fused norms, products and attention for NumPy arrays and torch tensors, and a model executor.
 
-The submodules fusenorm.torch, fusenorm.onnx and fusenorm.text load on first use.
+The submodules torch, llama, onnx and text load on first use.
 """
 
 import importlib
@@ -60,6 +60,6 @@ os.register_at_fork(after_in_child=_native.after_fork)
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name in ("torch", "onnx", "text"):
+    if name in ("torch", "llama", "onnx", "text"):
         return importlib.import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,14 +1,17 @@
-"""python -m fusenorm: generates or embeds text."""
+"""python -m fusenorm: runs llama.cpp with the plug-in, or generates or embeds text."""
 
 import argparse
 import json
 import os
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from . import __version__, set_num_threads
+from . import __version__, _exec, set_num_threads
+from ._compare import compare
+from .llama import plugin_path
 
 if TYPE_CHECKING:
     from .text import TextModel
@@ -27,6 +30,24 @@ def _text(text: str) -> str:
         raise argparse.ArgumentTypeError("it is not valid UTF-8") from None
 
 
+def _add_plugin_commands(add: Callable[..., argparse.ArgumentParser]) -> None:
+    run = add("exec", help="run a program, such as llama-server, with the plug-in for llama.cpp")
+    run.add_argument("program", metavar="PROGRAM")
+    run.add_argument("arguments", metavar="...", nargs=argparse.REMAINDER, help="its arguments")
+    timing = add(
+        "compare",
+        help="time llama-bench with the plug-in and without",
+        epilog="Other options, such as -t 8, go to llama-bench.",
+        allow_abbrev=False,
+    )
+    timing.add_argument("-m", "--model", required=True, help="a GGUF file")
+    timing.add_argument(
+        "--llama-bench", default="llama-bench", metavar="PROGRAM", help="default: that on the PATH"
+    )
+    timing.add_argument("--rounds", type=_count, default=3, help="default: 3")
+    add("plugin-path", help="print where the plug-in is")
+
+
 def _parser() -> argparse.ArgumentParser:
     common = argparse.ArgumentParser(add_help=False)
     common.add_argument("model", metavar="MODEL", help="a folder, or a Hugging Face name")
@@ -35,9 +56,12 @@ def _parser() -> argparse.ArgumentParser:
         "--weights", choices=["q8_0"], help="quantize while loading: faster, and less accurate"
     )
     common.add_argument("--threads", type=_count, default=0, help="default: every core")
-    parser = argparse.ArgumentParser(prog="python -m fusenorm", description="Runs a model on text.")
+    parser = argparse.ArgumentParser(
+        prog="python -m fusenorm", description="Speeds up llama.cpp, or runs a model on text."
+    )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
+    _add_plugin_commands(commands.add_parser)
     generate = commands.add_parser(
         "generate", parents=[common], help="stream a decoder's greedy continuation of a prompt"
     )
@@ -96,22 +120,37 @@ def _embed(model: "TextModel", texts: list[str]) -> None:
     sys.stdout.flush()
 
 
-def main() -> None:
-    parser = _parser()
-    args = parser.parse_args()
+def _run_model(parser: argparse.ArgumentParser, args: argparse.Namespace) -> None:
     # transformers spends seconds importing torch if it can, and remarks on it if it cannot.
     sys.modules.setdefault("torch", None)  # type: ignore[arg-type]
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
-    try:
-        texts = _texts(parser, args) if args.command == "embed" else []
-        from .text import TextModel
+    texts = _texts(parser, args) if args.command == "embed" else []
+    from .text import TextModel
 
-        set_num_threads(args.threads)
-        model = TextModel(args.model, revision=args.revision, weights=args.weights)
-        if args.command == "generate":
-            _generate(model, args)
+    set_num_threads(args.threads)
+    model = TextModel(args.model, revision=args.revision, weights=args.weights)
+    if args.command == "generate":
+        _generate(model, args)
+    else:
+        _embed(model, texts)
+
+
+def main() -> None:
+    parser = _parser()
+    args, others = parser.parse_known_args()
+    if others and args.command != "compare":
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
+    try:
+        if args.command == "exec":  # argparse would drop a "--" among the program's arguments.
+            _exec.run(sys.argv[sys.argv.index(args.program, 2) :])
+        elif args.command == "compare":
+            if args.rounds == 0:
+                parser.error("--rounds must be at least 1")
+            print(compare(args.llama_bench, ["-m", args.model, *others], args.rounds))
+        elif args.command == "plugin-path":
+            print(plugin_path())
         else:
-            _embed(model, texts)
+            _run_model(parser, args)
     except ModuleNotFoundError as error:
         sys.exit(f"fusenorm: {error.name} is missing; install fusenorm with its [text] extra")
     except BrokenPipeError:  # The reader has left, as `head` does; so must what is still buffered.

@@ -9,13 +9,26 @@
 namespace fusenorm::test {
 namespace {
 
+std::optional<fusenorm_type> OursFor(ggml_type theirs) {
+  llama::ggml.type_name.pointer = [](llama::TypeNumber type) {
+    return ggml_type_name(static_cast<ggml_type>(type));
+  };
+  llama::ggml.type_size.pointer = [](llama::TypeNumber type) {
+    return ggml_type_size(static_cast<ggml_type>(type));
+  };
+  llama::ggml.blck_size.pointer = [](llama::TypeNumber type) {
+    return ggml_blck_size(static_cast<ggml_type>(type));
+  };
+  return llama::WeightTypeOf(static_cast<llama::TypeNumber>(theirs));
+}
+
 // Every value of each byte, with each value of two bits of every other. No code spans more.
 TEST(Formats, MeanWhatGgmlSaysAtEveryCode) {
   std::mt19937 random(1);
   size_t formats = 0;
   for (int index = 0; index < GGML_TYPE_COUNT; ++index) {
     const auto theirs = static_cast<ggml_type>(index);
-    const std::optional<fusenorm_type> type = llama::WeightTypeOf(theirs);
+    const std::optional<fusenorm_type> type = OursFor(theirs);
     if (!type || !ggml_is_quantized(theirs)) continue;
     ++formats;
     const size_t size = ggml_type_size(theirs), values = ggml_blck_size(theirs);
@@ -41,7 +54,7 @@ TEST(Formats, MeanWhatGgmlSaysAtEveryCode) {
 TEST(Formats, AreMultipliedAsGgmlWould) {
   for (int index = 0; index < GGML_TYPE_COUNT; ++index) {
     const auto type = static_cast<ggml_type>(index);
-    if (!llama::WeightTypeOf(type)) continue;
+    if (!OursFor(type)) continue;
     for (const int64_t rows : {1, 3, 21}) {
       const auto result = [&](bool plugged) {
         Host host(plugged);

@@ -57,7 +57,15 @@ Tensors RandomGraph(Host& host, unsigned seed, bool widened = false) {
           return type == GGML_TYPE_F32 ? all : ggml_cast(ctx, all, type);
         };
         ggml_tensor* k = heads(any(), GGML_TYPE_F16);
-        x = ggml_flash_attn_ext(ctx, heads(x, GGML_TYPE_F32), k, k, nullptr, 0.02f, 0, 0);
+        ggml_tensor* q = heads(x, GGML_TYPE_F32);
+        if (random() % 2 == 0) {
+          x = ggml_flash_attn_ext(ctx, q, k, k, nullptr, 0.02f, 0, 0);
+        } else {
+          ggml_tensor* v = ggml_cont(ctx, ggml_transpose(ctx, random() % 2 == 0 ? k : q));
+          ggml_tensor* mask = ggml_scale(ctx, host.Leaf(GGML_TYPE_F32, rows, rows), 1);
+          x = ggml_mul_mat(ctx, v, ggml_soft_max_ext(ctx, ggml_mul_mat(ctx, k, q), mask, 0.02f, 0));
+          x = ggml_cont(ctx, ggml_permute(ctx, x, 0, 2, 1, 3));
+        }
         values.push_back(ggml_reshape_2d(ctx, x, kWidth, rows));
       },
       [&](ggml_tensor* x) {
@@ -181,6 +189,22 @@ TEST(Plugin, MultimodalRopeIsGgmls) {
     }
     EXPECT_LT(RelativeError(results[1], results[0]), 1e-6) << mode;
     EXPECT_NE(results[1], results[0]) << mode;
+  }
+}
+
+// As a later ggml might give them.
+TEST(Plugin, AnOpWithASettingOrAnOperandThatItDoesNotKnowIsGgmls) {
+  for (const int change : {0, 1, 2}) {
+    Floats results[2];
+    for (const bool plugged : {false, true}) {
+      Host host(plugged);
+      ggml_tensor* x = host.Leaf(GGML_TYPE_F32, kWidth, 3);
+      ggml_tensor* y = ggml_mul_mat(host.ctx(), host.Leaf(GGML_TYPE_F16, kWidth, 32), x);
+      if (change == 1) y->op_params[9] = 1;
+      if (change == 2) y->src[4] = x;
+      results[plugged ? 1 : 0] = host.Run({y})[0];
+    }
+    EXPECT_EQ(results[1] == results[0], change != 0) << change;
   }
 }
 

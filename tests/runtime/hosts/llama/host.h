@@ -35,7 +35,7 @@ inline double RelativeError(const Floats& values, const Floats& expected) {
 // What llama.cpp sets up, with the plug-in or without.
 class Host {
  public:
-  explicit Host(bool plugged, int threads = 2) {
+  explicit Host(bool plugged, int threads = 2, ggml_backend_t gpu = nullptr) {
     static const bool kLoaded = ggml_backend_load(FUSENORM_PLUGIN) != nullptr;
     EXPECT_TRUE(kLoaded);
     // Only a backend that the device makes is wrapped.
@@ -44,7 +44,10 @@ class Host {
                                  : ggml_backend_cpu_init();
     backend_.reset(backend);
     ggml_backend_cpu_set_n_threads(backend, threads);
-    scheduler_.reset(ggml_backend_sched_new(&backend, nullptr, 1, 2048, false, true));
+    std::vector<ggml_backend_t> all{backend};
+    if (gpu != nullptr) all.insert(all.begin(), gpu);
+    scheduler_.reset(ggml_backend_sched_new(all.data(), nullptr, static_cast<int>(all.size()), 2048,
+                                            false, true));
   }
 
   ggml_context* ctx() const { return context_.get(); }
@@ -87,7 +90,6 @@ class Host {
     ggml_backend_sched_reset(scheduler());
     for (int i = 0; i < 2; ++i)
       EXPECT_EQ(ggml_backend_sched_graph_compute(scheduler(), graph), GGML_STATUS_SUCCESS);
-    EXPECT_EQ(ggml_backend_sched_get_n_splits(scheduler()), 1);
     std::vector<Floats> results;
     for (const ggml_tensor* output : outputs) results.push_back(ValuesOf(output));
     return results;

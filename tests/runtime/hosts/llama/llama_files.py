@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import runpy
+import socket
 import subprocess
 import sys
 import tempfile
@@ -13,11 +14,13 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+from huggingface_hub import snapshot_download
 
 SOURCES = Path(os.environ["LLAMA_CPP"])
 # Conversions are kept with the llama.cpp that made them. Delete this after changing a checkpoint.
 FOLDER = Path(os.environ["LLAMA_PACKAGE"]) / "converted"
 PLUGIN = os.environ["FUSENORM_LLAMA_PLUGIN"]
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HERE = Path(__file__).parent
 sys.path[:0] = str(SOURCES / "gguf-py"), str(HERE.parents[3])
 
@@ -49,6 +52,21 @@ def quantized(source, kind):
         subprocess.run([sys.executable, "-c", code, source, path, kind], cwd=HERE, check=True)
 
     return cached(f"{source.stem}-{kind}", make)
+
+
+def smollm2(kind):
+    def make(path):
+        folder = snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.txt", "model.safetensors"])
+        convert("convert_hf_to_gguf.py", folder, "--outtype", "bf16", "--outfile", path)
+
+    stored = cached("smollm2", make)
+    return stored if kind == "BF16" else quantized(stored, kind)
+
+
+def free_port():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        return free.getsockname()[1]
 
 
 def in_one_format(source, kind):

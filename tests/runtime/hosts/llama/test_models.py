@@ -1,7 +1,6 @@
 """Small random checkpoints in llama.cpp, with the plug-in against without."""
 
 import json
-import os
 import re
 import tempfile
 from pathlib import Path
@@ -179,6 +178,7 @@ def test_a_restored_sequence_goes_on_as_it_would_have(name, plugged):
         ),
         ("gemma3 Q4_0 unified", ["took RMS_NORM + MUL + ADD + RMS_NORM + MUL to q8_0"]),
         ("llama Q8_0 streams", ["took FLASH_ATTN_EXT(f16)"]),
+        ("llama Q8_0 -fa off", ["took MUL_MAT(f16) + SOFT_MAX + MUL_MAT(f16) + CONT to q8_0"]),
         ("llama Q8_0 q8_0 cache", ["took FLASH_ATTN_EXT(q8_0)"]),
         ("llama Q8_0 mixed cache", ["took FLASH_ATTN_EXT(q5_1)"]),
         ("llama Q4_K_M unified", ["took MUL_MAT(q4_K)", "took MUL_MAT(q6_K)"]),
@@ -215,13 +215,9 @@ def test_a_model_that_has_run_is_saved_as_stock_saves_it(kind, tmp_path):
     assert (tmp_path / "ours").read_bytes() == (tmp_path / "stock").read_bytes()
 
 
-OTHER_GGML = f"{os.environ['FUSENORM_LLAMA_TESTS']}/libllama_other_ggml.so"
-
-
 @pytest.mark.parametrize(
     ("environment", "reason"),
     [
-        ({"LD_PRELOAD": OTHER_GGML}, "than this program's, of ggml 0.0.1"),
         ({"FUSENORM_TARGET": "baseline"}, "it needs AVX2"),
         ({"FUSENORM_TARGET": "mmx"}, 'FUSENORM_TARGET is "mmx"'),
         ({"FUSENORM_LLAMA_VERBOSE": "yes"}, 'FUSENORM_LLAMA_VERBOSE is "yes"'),
@@ -233,8 +229,15 @@ def test_a_refusal_says_why_and_leaves_stocks_bits(environment, reason, jobs, st
     assert np.array_equal(run.rows["abort/after"], stock.rows["abort/after"])
 
 
+def test_preloading_reaches_a_host_that_loads_llama_cpp_locally(jobs, plugged):
+    run = run_jobs({"abort": jobs["abort"]}, LD_PRELOAD=PLUGIN)
+    assert "".join(run.logs.values()).count("is at work") == 1
+    assert np.array_equal(run.rows["abort/after"], plugged.rows["abort/after"])
+
+
 def test_unasked_it_says_only_that_it_is_at_work(jobs, plugged):
     run = run_jobs({"abort": jobs["abort"]}, PLUGIN, FUSENORM_LLAMA_VERBOSE="")
     (line,) = re.findall(r"^fusenorm.*", "".join(run.logs.values()), re.M)
     assert "is at work" in line
+    assert "leaves" not in line
     assert np.array_equal(run.rows["abort/after"], plugged.rows["abort/after"])

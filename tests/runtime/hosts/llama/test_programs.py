@@ -6,7 +6,6 @@ import functools
 import json
 import os
 import re
-import socket
 import subprocess
 import tempfile
 import time
@@ -19,21 +18,19 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
-from llama_files import PLUGIN, cached, convert, in_one_format, quantized, run_jobs
+from llama_files import (
+    PLUGIN,
+    SMOLLM2,
+    cached,
+    convert,
+    free_port,
+    in_one_format,
+    run_jobs,
+    smollm2,
+)
 
 BIN = os.environ["LLAMA_BIN"]
 PLUGGED = os.environ | {"GGML_BACKEND_PATH": PLUGIN, "FUSENORM_LLAMA_VERBOSE": "1"}
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def smollm2(kind):
-    def make(path):
-        folder = snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-        convert("convert_hf_to_gguf.py", folder, "--outtype", "bf16", "--outfile", path)
-
-    stored = cached("smollm2", make)
-    return stored if kind == "BF16" else quantized(stored, kind)
 
 
 def wide_smollm2(kind):
@@ -157,9 +154,7 @@ def test_it_runs_on_more_threads_than_ggml_has_a_constant_for():
 
 @contextlib.contextmanager
 def server(environment, log, *options, folder=BIN):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
+    port = free_port()
     command = [f"{folder}/llama-server", "-m", smollm2("Q8_0"), "-t", "2", "--port", str(port)]
     process = subprocess.Popen([*command, *options], env=environment, stdout=log, stderr=log)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

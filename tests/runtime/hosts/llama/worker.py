@@ -1,6 +1,6 @@
 """Does what a server does, through llama.cpp's C API: worker.py JOBS.json OUT.npz
 
-The plug-in is loaded only if GGML_BACKEND_PATH names it. Each job is a task below, with its
+It loads ggml as ctypes does, with RTLD_LOCAL. Each job is a task below, with its
 arguments, and gives named rows of logits or embeddings.
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-GGML = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml.so", ctypes.RTLD_GLOBAL)
+GGML = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml.so")
 os.environ["LLAMA_CPP_LIB_PATH"] = os.environ["LLAMA_BIN"]
 sys.path.insert(0, os.environ["LLAMA_PACKAGE"])
 
@@ -22,7 +22,13 @@ import llama_cpp.llama_cpp as api  # noqa: E402
 IDS = np.random.default_rng(0).integers(1000, 9000, 1000).tolist()
 
 
-def load(path, **settings):
+def load(path, servers=(), **settings):
+    for endpoint in servers:
+        rpc = ctypes.CDLL(f"{os.environ['LLAMA_LOADED_BIN']}/libggml-rpc.so")
+        rpc.ggml_backend_rpc_add_server.restype = ctypes.c_void_p
+        GGML.ggml_backend_register(
+            ctypes.c_void_p(rpc.ggml_backend_rpc_add_server(endpoint.encode()))
+        )
     params = api.llama_model_default_params()
     for name, value in settings.items():
         assert hasattr(params, name), name
