@@ -21,6 +21,7 @@ from bench.models.cases import FOLDER, MODELS
 from bench.models.workers import gguf_of
 
 from . import shapes
+from .llama_server import Server
 
 
 class Work(NamedTuple):
@@ -49,6 +50,7 @@ SMALL_WORKS = {
     "batch of 4": Work(4, repetitions=45, rounds=9),
     "decoding at 2,048": Work(0, 32, 2048, rounds=3),
 }
+PREBUILT_WORKS = {"prompt": Work(512, repetitions=1), "decoding": Work(0, 128, repetitions=1)}
 # At a depth of 8,192: the tokens of a step, the steps of a turn, and the rounds.
 DEEP_WORKS = {"prompt": (512, 1, 3), "decoding": (1, 8, 9)}
 DEEP_FILES: dict[tuple[str, str], tuple[str, ...]] = {
@@ -64,11 +66,13 @@ def environment_of(variant: str) -> dict[str, str]:
     return {"GGML_BACKEND_PATH": os.environ[PLUGINS[variant]]} if variant in PLUGINS else {}
 
 
-def seconds_a_token(path: Path, work: Work, variant: str) -> float:
-    options = {"-m": path, "-t": CORES, "-o": "json", "-fa": STOCK.get(variant, "auto")}
+def seconds_a_token(path: Path, work: Work, variant: str, folder: str | None = None) -> float:
+    """A prebuilt llama.cpp, in `folder`, has its own default for flash attention."""
+    options = {"-m": path, "-t": CORES, "-o": "json"}
+    options |= {} if folder else {"-fa": STOCK.get(variant, "auto")}
     options |= dict(zip(("-p", "-n", "-d", "-r"), work, strict=False))
     command = [
-        f"{os.environ['LLAMA_BIN']}/llama-bench",
+        f"{folder or os.environ['LLAMA_BIN']}/llama-bench",
         *(str(w) for o in options.items() for w in o),
     ]
     environment = os.environ | environment_of(variant)
@@ -128,13 +132,47 @@ def samples(path: Path, work: Work) -> dict[str, list[float]]:
     return {variant: seconds[variant] for variant in (better, *plugins)}
 
 
+def server_samples(path: Path) -> dict[str, list[float]]:
+    plugins = {"stock": None, "plug-in": os.environ[PLUGINS["plug-in"]]}
+    seconds: dict[str, list[float]] = {variant: [] for variant in plugins}
+    with ExitStack() as stack:
+        servers = {
+            v: stack.enter_context(closing(Server(path, each))) for v, each in plugins.items()
+        }
+        for _, variant in rotation(list(servers), range(3)):
+            seconds[variant].append(servers[variant].seconds_a_token())
+    return seconds
+
+
+def prebuilt_samples(path: Path, work: Work, folder: str) -> dict[str, list[float]]:
+    """Both have the plug-in."""
+    folders = {"the native build": None, "the prebuilt one": folder}
+    seconds: dict[str, list[float]] = {build: [] for build in folders}
+    for _, build in rotation(list(folders), range(work.rounds)):
+        seconds[build].append(seconds_a_token(path, work, "plug-in", folders[build]))
+    return seconds
+
+
+def wanted(case: str) -> bool:
+    return bool(re.search("".join(sys.argv[1:]), case))
+
+
+def report(case: str, seconds: dict[str, list[float]]) -> None:
+    print(json.dumps({"case": case, "seconds": seconds}), flush=True)
+
+
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
     for name, kind, title, work in cases():
-        if re.search("".join(sys.argv[1:]), case := f"{name} {kind}, {title}"):
-            seconds = samples(file_of(name, kind), work)
-            print(json.dumps({"case": case, "seconds": seconds}), flush=True)
+        if wanted(case := f"{name} {kind}, {title}"):
+            report(case, samples(file_of(name, kind), work))
     for (name, kind), caches in DEEP_FILES.items():
-        if re.search("".join(sys.argv[1:]), row := f"deep {name} {kind}"):
+        if wanted(row := f"deep {name} {kind}"):
             for column, seconds in deep_samples(file_of(name, kind), caches):
-                print(json.dumps({"case": f"{row}, {column}", "seconds": seconds}), flush=True)
+                report(f"{row}, {column}", seconds)
+    if wanted(case := "llama-server, 4 clients on smollm2 Q8_0"):
+        report(case, server_samples(file_of("smollm2", "Q8_0")))
+    for folder in os.environ["LLAMA_PREBUILT"].split(":"):
+        for title, work in PREBUILT_WORKS.items():
+            if wanted(case := f"conda-forge's {Path(folder).parent.name}, {title}"):
+                report(case, prebuilt_samples(file_of("smollm2", "Q8_0"), work, folder))

@@ -1,4 +1,4 @@
-"""Writes Llama or GPT-2 weights as GGUF, with no tokenizer, and has llama.cpp quantize that."""
+"""Writes Llama or GPT-2 weights as GGUF, with made-up tokens, and has llama.cpp quantize that."""
 
 import json
 from pathlib import Path
@@ -46,7 +46,8 @@ def convert(folder: Path, path: Path) -> None:
     writer = gguf.GGUFWriter(partial, family)
     (describe_llama if family == "llama" else describe_gpt2)(writer, config)
     writer.add_block_count(layers)
-    writer.add_tokenizer_model("none")
+    writer.add_tokenizer_model("llama")  # llama-server spells what it generates.
+    writer.add_token_list([f"t{i}" for i in range(config["vocab_size"])])
     writer.add_vocab_size(config["vocab_size"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[family.upper()], layers)
