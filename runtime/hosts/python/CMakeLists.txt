@@ -7,7 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 nanobind_add_module(fusenorm_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN fusenorm
   native/array_view.cc native/bind_attention.cc native/bind_autograd.cc native/bind_backward.cc
   native/bind_channels.cc native/bind_model.cc native/bind_product.cc native/bind_rope.cc
-  native/bind_rows.cc native/module.cc native/operands.cc native/python_threads.cc)
+  native/bind_rows.cc native/module.cc native/operands.cc native/python_threads.cc
+  native/bind_program.cc native/program_attention.cc native/program_run.cc native/quantized_copy.cc)
 target_link_libraries(fusenorm_python PRIVATE fusenorm fusenorm_base Python::NumPy ${CMAKE_DL_LIBS})
 if(NOT APPLE)
   # A process has one libstdc++.so.6, the first that was asked for, and conda's may be older or newer

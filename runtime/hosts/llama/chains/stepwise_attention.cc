@@ -3,6 +3,7 @@
 // back.
 
 #include <array>
+#include <cmath>
 #include <cstring>
 #include <span>
 
@@ -58,8 +59,8 @@ class StepwiseAttention final : public Attention {
     if (phase != 0) return Attention::Run(phase - 1, shard, shards);
     const size_t runs = (turned_.ne[1] + kRun - 1) / kRun,
                  all = runs * turned_.ne[2] * turned_.ne[3];
-    for (size_t unit = all * shard / shards; unit < all * (shard + 1) / shards; ++unit)
-      Turn(unit / runs, unit % runs * kRun);
+    // In turns, since the keys that are seen lie together.
+    for (size_t unit = shard; unit < all; unit += shards) Turn(unit / runs, unit % runs * kRun);
   }
 
  private:
@@ -67,10 +68,21 @@ class StepwiseAttention final : public Attention {
 
   size_t ValuesOffset() const { return (Attention::ScratchBytes() + 63) / 64 * 64; }
 
+  // llama.cpp pads its cache with keys that the mask hides, which attention does not read. It pays
+  // to look for those in decoding.
+  bool IsHidden(size_t sequence, size_t first, size_t keys) const {
+    const Tensor* mask = mask_.tensor;
+    if (mask == nullptr || mask->type != ggml.f32 || q_.tensor->ne[1] != 1) return false;
+    const float* row =
+        static_cast<const float*>(mask_.From(sequence % mask->ne[3] * mask->ne[1]).data) + first;
+    return std::all_of(row, row + keys, [](float value) { return value == -INFINITY; });
+  }
+
   // The heads are numbered through each sequence in turn.
   void Turn(size_t head, size_t first) const {
     const size_t bytes = turned_.nb[0], width = turned_.ne[0],
                  keys = std::min<size_t>(kRun, turned_.ne[1] - first);
+    if (IsHidden(head / turned_.ne[2], first, keys)) return;
     const size_t from_stride = transposed_->nb[1], to_stride = turned_.nb[1];
     const std::byte* from = static_cast<const std::byte*>(transposed_->data) +
                             head / turned_.ne[2] * transposed_->nb[3] +

@@ -17,7 +17,7 @@ Activation = Literal[
 ]
 
 # As in fusenorm_function.
-_ACTIVATIONS = {
+ACTIVATION_NUMBERS = {
     None: 0,
     "gelu": 16,
     "gelu_tanh": 17,
@@ -168,12 +168,12 @@ def product(
         one_of("weights_type", weights_type, WEIGHT_TYPES)
     matrix = _weights_of("weights", weights, weights_type, ids is not None)
     gates = None if gate is None else _weights_of("gate", gate, weights_type, ids is not None)
-    if activation not in _ACTIVATIONS:
-        known = ", ".join(map(repr, _ACTIVATIONS))
+    if activation not in ACTIVATION_NUMBERS:
+        known = ", ".join(map(repr, ACTIVATION_NUMBERS))
         raise ValueError(f"activation is {activation!r}; it must be one of {known}")
     chosen = None if ids is None else _ids_of(ids, x, weights, gate)
     y = result_rows(x, out, y_type, x.shape[:-1] if chosen is None else chosen.shape, matrix[1])
-    function = _ACTIVATIONS[activation]
+    function = ACTIVATION_NUMBERS[activation]
     _native.product(
         x, matrix, bias, gates, gate_bias, chosen, function, soft_cap, limit, bool(narrow), y
     )

@@ -39,6 +39,12 @@ class ArrayView {
   size_t element_bytes() const { return element_bytes_; }
   char* data() const { return data_; }
   Shape shape() const { return {shape_.data(), rank_}; }
+  // In bytes, and 0 for an axis of one, so that it broadcasts.
+  size_t stride(size_t axis) const { return shape_[axis] == 1 ? 0 : strides_[axis]; }
+  // Whether its last axis is dense, and a kernel can read its elements.
+  bool HasDenseRows() const {
+    return usable_ && rank_ != 0 && (shape_[rank_ - 1] == 1 || stride(rank_ - 1) == element_bytes_);
+  }
 
   // With the axes before `axis` as rows, the bytes from one row to the next. There is none if a
   // kernel cannot use the memory as it is: if it is misaligned or byte-swapped, or a row has gaps,

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstring>
-#include <deque>
 #include <numeric>
 #include <vector>
 
@@ -43,58 +42,6 @@ Model Load(const nb::bytes& folder, nb::handle weights, bool no_fuse) {
   const std::shared_ptr<ThreadPool> pool = OwnPool();
   const nb::gil_scoped_release released;
   return Model::Load(path, *pool, options);
-}
-
-// A dense float32 array of that shape, or None. `views` keeps it alive.
-fusenorm_input DenseFloats(nb::handle array, std::initializer_list<size_t> shape,
-                           std::deque<ArrayView>& views) {
-  if (array.is_none()) return {};
-  ArrayView& view = views.emplace_back();
-  view.Open("a tensor", array);
-  const std::vector<int64_t> wanted(shape.begin(), shape.end());
-  if (view.element() != Element::kF32 || !view.RowStride(0) ||
-      !std::ranges::equal(view.shape(), wanted)) {
-    RaiseValueError("a tensor of shape %s must be dense float32 of shape %s",
-                    Describe(view.shape()).c_str(), Describe(wanted).c_str());
-  }
-  return Input(view.data(), FUSENORM_F32);
-}
-
-// An encoder. Each block is a (weight, bias) for each field of fusenorm_block_weights but the gate.
-Model FromBlocks(const nb::list& blocks, size_t hidden, size_t intermediate, size_t heads,
-                 size_t head_dim, bool pre_norm, float eps, int activation, nb::handle weights) {
-  fusenorm_block_config config = fusenorm_block_config_init();
-  config.hidden = hidden;
-  config.intermediate = intermediate;
-  config.heads = heads;
-  config.head_dim = head_dim;
-  config.placement = pre_norm ? FUSENORM_PRE_NORM : FUSENORM_POST_NORM;
-  config.eps = eps;
-  config.activation = static_cast<fusenorm_activation>(activation);
-  fusenorm_model_options options = fusenorm_model_options_init();
-  options.weights = ToWeights(weights);
-  std::deque<ArrayView> views;
-  std::vector<fusenorm_block_weights> all;
-  for (const nb::handle block : blocks) {
-    const auto part = [&](size_t index, std::initializer_list<size_t> shape) {
-      return fusenorm_parameters{DenseFloats(block[index][0], shape, views),
-                                 DenseFloats(block[index][1], {*shape.begin()}, views)};
-    };
-    const size_t width = heads * head_dim;
-    all.push_back({.size = sizeof(fusenorm_block_weights),
-                   .attention_norm = part(0, {hidden}),
-                   .query = part(1, {width, hidden}),
-                   .key = part(2, {width, hidden}),
-                   .value = part(3, {width, hidden}),
-                   .output = part(4, {hidden, width}),
-                   .mlp_norm = part(5, {hidden}),
-                   .gate = {},
-                   .up = part(6, {intermediate, hidden}),
-                   .down = part(7, {hidden, intermediate})});
-  }
-  const std::shared_ptr<ThreadPool> pool = TorchPool();
-  const nb::gil_scoped_release released;
-  return Model::FromBlocks(config, all, *pool, options);
 }
 
 nb::dict DescribeModel(const Model& model) {
@@ -200,25 +147,6 @@ void Step(Session& session, const Vector<const int32_t>& ids, const Vector<const
   RunInChunks(session, step, causal, OwnPool());
 }
 
-// For the blocks of a torch model, on its threads. Both tensors are [tokens, hidden].
-void StepBlocks(Session& session, nb::handle hidden, size_t width,
-                const std::vector<size_t>& lengths, const std::vector<size_t>& unpadded,
-                nb::handle output) {
-  detail::CheckLength("unpadded", unpadded.size(), lengths.size());
-  std::deque<ArrayView> views;
-  fusenorm_step step = fusenorm_step_init();
-  step.tokens = std::reduce(lengths.begin(), lengths.end());
-  step.hidden = static_cast<const float*>(DenseFloats(hidden, {step.tokens, width}, views).data);
-  step.lengths = lengths.data();
-  step.sequences = lengths.size();
-  step.unpadded = unpadded.data();
-  Check(fusenorm_session_check(session.get(), &step));
-  DenseFloats(output, {step.tokens, width}, views);
-  step.output = reinterpret_cast<float*>(views.back().data());
-  step.output_floats = step.tokens * width;
-  RunInChunks(session, step, /*causal=*/false, TorchPool());
-}
-
 nb::dict Profile(const Session& session) {
   nb::dict seconds;
   for (const fusenorm_op_time& time : session.Profile()) seconds[time.op] = time.seconds;
@@ -230,8 +158,6 @@ nb::dict Profile(const Session& session) {
 void BindModel(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_static("load", Load, nb::arg(), nb::arg().none(), nb::arg())
-      .def_static("from_blocks", FromBlocks, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
-                  nb::arg(), nb::arg(), nb::arg(), nb::arg().none())
       .def("info", DescribeModel)
       .def("next_token",
            [](const Model& model, const Vector<const float>& logits,
@@ -249,7 +175,6 @@ void BindModel(nb::module_& module) {
               const Vector<const size_t>& lengths, const Vector<const int32_t>& token_types,
               bool last_only) { CheckedStep(session, ids, lengths, token_types, last_only); })
       .def("step", Step)
-      .def("step_blocks", StepBlocks)
       .def("truncate", &Session::Truncate)
       .def("reset", &Session::Reset)
       .def("context", [](const Session& session) { return session.info().context; })

@@ -32,6 +32,7 @@ void BindRope(nanobind::module_& module);
 void BindChannels(nanobind::module_& module);
 void BindProduct(nanobind::module_& module);
 void BindAttention(nanobind::module_& module);
+void BindProgram(nanobind::module_& module);
 void BindModel(nanobind::module_& module);
 
 }  // namespace fusenorm::python

@@ -55,6 +55,7 @@ void Bind(nb::module_& module) {
   BindChannels(module);
   BindProduct(module);
   BindAttention(module);
+  BindProgram(module);
   BindModel(module);
 }
 

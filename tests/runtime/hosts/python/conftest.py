@@ -15,3 +15,19 @@ def calls(monkeypatch):
     forward = staticmethod(lambda *a: seen.append(None) or _native.node_forward(*a))
     monkeypatch.setattr(node, "forward", forward)
     return seen
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """For each native call of accelerate's that succeeds: its programs, and the tokens that it computes."""
+    from fusenorm import _native
+
+    seen, real = [], _native.run_programs
+
+    def counted(calls, x, y, kept):
+        if done := real(calls, x, y, kept):
+            seen.append((len(calls), x.shape[:2].numel() if kept is None else int(kept.sum())))
+        return done
+
+    monkeypatch.setattr(_native, "run_programs", counted)
+    return seen

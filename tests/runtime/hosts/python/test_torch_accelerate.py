@@ -1,87 +1,39 @@
 """accelerate on small random encoders, against the same models without it."""
 
 import copy
+import gc
+import os
 import pickle
+import signal
+import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import peft
 import pytest
 import torch
 import transformers
+from accelerated import IDS, MASKS, RIGHT, assert_alike, assert_match, make, pair, randomized
 from expected import tensor
-from fusenorm.torch import _watch, accelerate, unpatch
-from fusenorm.torch._blocks import Blocks
+from fusenorm.torch import accelerate, unpatch
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[nN]ested")
 
-IDS = torch.arange(3 * 9).view(3, 9) + 3
-RIGHT = (torch.arange(9) < torch.tensor([[9], [4], [1]])).long()
-MASKS = {"none": None, "right": RIGHT, "left": RIGHT.flip(1), "holes": (IDS % 4 != 0).long()}
 
-
-@pytest.fixture
-def runs(monkeypatch):
-    """Grows by one whenever the executor runs a stack, other than on the probe."""
-    seen, real = [], Blocks.__call__
-
-    def counted(self, rows, lengths, unpadded):
-        if lengths != [7, 7]:
-            seen.append(len(rows))
-        return real(self, rows, lengths, unpadded)
-
-    monkeypatch.setattr(Blocks, "__call__", counted)
-    return seen
-
-
-def randomized(model):
-    for seed, (name, parameter) in enumerate(model.named_parameters()):
-        parameter.data = tensor(*parameter.shape, seed=seed) / 6 + (
-            "norm" in name.lower() and "weight" in name
-        )
-    return model.eval()
-
-
-def make(family="bert", **settings):
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2}
-    sizes |= {
-        "distilbert": {"hidden_dim": 64, "vocab_size": 50},
-        "vit": {"intermediate_size": 64, "image_size": 8, "patch_size": 4},
-        "whisper": {
-            "encoder_ffn_dim": 64,
-            "max_source_positions": 10,
-            "decoder_layers": 1,
-            "decoder_attention_heads": 2,
-        },
-    }.get(family, {"intermediate_size": 64, "vocab_size": 50})
-    config = transformers.AutoConfig.for_model(family, **sizes | settings)
-    return randomized(transformers.AutoModel.from_config(config))
-
-
-def pair(model, **options):
-    twin = copy.deepcopy(model)
-    assert sum("stack of" in what for what in accelerate(twin, **options).swapped.values()) == 1
-    return model, twin
-
-
-def assert_match(ours, theirs, share=1e-5):
-    assert (ours.shape, ours.stride()) == (theirs.shape, theirs.stride())
-    assert (ours - theirs).abs().max() <= share * theirs.abs().max()
-
-
-def assert_alike(models, *arguments, **keywords):
-    theirs, ours = (each(*arguments, **keywords) for each in models)
-    assert_match(*(each if isinstance(each, torch.Tensor) else each[0] for each in (ours, theirs)))
+def stacks(runs):
+    """The tokens of each call that ran both layers."""
+    return [tokens for programs, tokens in runs if programs == 2]
 
 
 @torch.no_grad()
 @pytest.mark.parametrize("attention", ["sdpa", "eager"])
-@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "distilbert"])
+@pytest.mark.parametrize("family", ["bert", "roberta", "xlm-roberta", "distilbert", "modernbert"])
 def test_text_encoders_match_at_every_position(family, attention, runs):
-    models = pair(make(family, attn_implementation=attention))
+    models = pair(make(family, attn_implementation=attention, local_attention=4))
     for mask in MASKS.values():
         assert_alike(models, IDS, attention_mask=mask, token_type_ids=0 * IDS)
-    assert runs == [IDS.numel()] * len(MASKS)
+    assert stacks(runs) == [IDS.numel()] * len(MASKS)
 
 
 @torch.no_grad()
@@ -90,7 +42,8 @@ def test_vit_and_whisper_match_with_each_activation(activation, runs):
     assert_alike(pair(make("vit", hidden_act=activation, qkv_bias=False)), tensor(2, 3, 8, 8))
     models = pair(make("whisper", activation_function=activation))
     assert_alike(models, tensor(2, 80, 20), decoder_input_ids=IDS[:2])
-    assert runs == [10, 20]
+    assert [each for each in runs if each[1] in (10, 20)][:1] == [(2, 10)]
+    assert runs.count((1, 20)) == 2
 
 
 @torch.no_grad()
@@ -106,15 +59,15 @@ def test_torchs_encoder_matches_on_its_fast_and_slow_paths(options, runs):
         padding = None if mask is None else mask == 0
         torch.testing.assert_close(*(each(x, src_key_padding_mask=padding) for each in models))
     assert_alike(models, tensor(9, 32), src_key_padding_mask=RIGHT[1] == 0)
-    assert len(runs) == 5
+    assert len(runs) == 10
     torch.testing.assert_close(
         *(each(x, nn.Transformer.generate_square_subsequent_mask(9)) for each in models)
     )
-    assert len(runs) == 5
+    assert len(runs) == 10
 
 
 @torch.no_grad()
-def test_long_batches_match_across_chunks_and_sessions(runs):
+def test_long_batches_match_across_groups(runs):
     models = pair(make(max_position_embeddings=700))
     for tokens in (200, 700, 3):
         mask = torch.arange(tokens) <= torch.tensor([[tokens], [tokens // 2], [0], [tokens - 2]])
@@ -127,7 +80,7 @@ def test_skipping_the_padding_gives_zeros_there(runs):
     model, twin = pair(make(), skip_padding=True)
     mask = MASKS["holes"]
     assert_match(twin(IDS, mask)[0], model(IDS, mask)[0] * mask[..., None])
-    assert runs == [mask.sum()]
+    assert runs == [(2, mask.sum())]
 
 
 @torch.no_grad()
@@ -160,6 +113,8 @@ def test_the_layers_run_whenever_more_than_their_result_is_wanted(family, runs):
             twin(x)
         with nn.modules.module.register_module_forward_pre_hook(lambda *_: None):
             twin(x)
+        with torch.overrides.BaseTorchFunctionMode():
+            twin(x)
         with torch.autocast("cpu"):
             twin(x)
         twin.train()(x)
@@ -167,26 +122,29 @@ def test_the_layers_run_whenever_more_than_their_result_is_wanted(family, runs):
         linear.train()
         twin(x)
         linear.eval()
-        assert seen == [1] and not runs
+        assert seen == [1] and not stacks(runs)
         assert_alike(models, x)
     twin.requires_grad_(False)
     assert_alike(models, x)
-    assert len(runs) == 2
+    assert len(stacks(runs)) == 2
 
 
 @torch.no_grad()
-def test_an_unusual_mask_or_a_single_layer_gets_the_original(runs):
-    models, x = pair(make()), tensor(3, 9, 32)
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
+def test_any_mask_means_what_it_does_to_torch(attention, runs):
+    models, x = pair(make(attn_implementation=attention)), tensor(3, 9, 32)
     causal = torch.ones(3, 1, 9, 9, dtype=torch.bool).tril()
     for mask in (
         causal,
         tensor(3, 1, 1, 9),
-        causal.expand(3, 2, 9, 9),
         RIGHT * torch.tensor([[1], [0], [1]]),
+        causal.expand(3, 2, 9, 9),
     ):
         assert_alike(models, IDS, attention_mask=mask)
+    assert len(stacks(runs)) == (3 if attention == "sdpa" else 2)  # Eager attention adds a bool.
     assert_alike([each.encoder for each in models], x, is_causal=True)
     assert_alike([each.encoder.layer[0] for each in models], x)
+    runs.clear()
     assert_alike([each.double() for each in models], IDS)
     assert not runs
     assert_alike([each.float() for each in models], IDS)
@@ -194,7 +152,19 @@ def test_an_unusual_mask_or_a_single_layer_gets_the_original(runs):
 
 
 @torch.no_grad()
-def test_weights_may_be_misaligned_or_transposed_in_memory(runs):
+def test_torchs_encoder_refuses_a_mask_of_another_batch_and_runs_an_override():
+    layer = nn.TransformerEncoderLayer(32, 1, 64, batch_first=True)
+    models = pair(randomized(nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)))
+    for each in models:
+        with pytest.raises((AssertionError, RuntimeError), match="key_padd"):
+            each(tensor(3, 9, 32), src_key_padding_mask=RIGHT[1:2] == 0)
+        each.layers[0]._sa_block = lambda x, *_, **__: 3 * x
+    assert_alike(models, tensor(3, 9, 32))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("weights", [None, "q8_0"])
+def test_weights_may_be_misaligned_or_transposed_in_memory(weights):
     model = make()
     for parameter in dense(model).parameters():
         stored = bytearray(b"\0" + parameter.t().contiguous().numpy().tobytes())
@@ -202,9 +172,8 @@ def test_weights_may_be_misaligned_or_transposed_in_memory(runs):
             torch.frombuffer(stored, dtype=torch.float32, offset=1).view(parameter.shape[::-1]).t()
         )
     plain = model(IDS)[0]
-    accelerate(model)
-    assert_match(model(IDS)[0], plain)
-    assert len(runs) == 1
+    accelerate(model, weights)
+    assert_match(model(IDS)[0], plain, 0.02 if weights else 1e-5)
 
 
 def dense(model):
@@ -230,12 +199,21 @@ CHANGES = {
         for each in m.encoder.layer
     ],
 }
+CHANGES |= {
+    "scale": lambda m: setattr(m.encoder.layer[0].attention.self, "scaling", 1.0),
+    "eps": lambda m: setattr(m.encoder.layer[0].output.LayerNorm, "eps", 1.0),
+    "pruned": lambda m: prune(m.encoder.layer[1]),
+    "transposed": lambda m: [
+        setattr(p, "data", p.data.t()) for p in [m.encoder.layer[0].attention.self.key.weight]
+    ],
+}
 UNFIT = {
-    "differ from it by": lambda m: setattr(m.encoder.layer[0].attention.self, "scaling", 1.0),
-    "share a positive eps": lambda m: setattr(m.encoder.layer[0].output.LayerNorm, "eps", 1.0),
     "replaced the forward": lambda m: setattr(dense(m), "forward", lambda x: x[..., :32]),
-    "activation, Tanh": lambda m: setattr(
-        m.encoder.layer[0].intermediate, "intermediate_act_fn", nn.Tanh()
+    "no step for": lambda m: setattr(
+        m.encoder.layer[0].intermediate, "intermediate_act_fn", nn.Tanh().eval()
+    ),
+    "it calls hardtanh": lambda m: setattr(
+        m.encoder.layer[0].intermediate, "intermediate_act_fn", nn.ReLU6().eval()
     ),
     "it holds a": lambda m: nn.utils.parametrize.register_parametrization(
         dense(m), "bias", nn.Tanh()
@@ -244,66 +222,189 @@ UNFIT = {
 }
 
 
+def prune(layer):
+    for parameter in layer.intermediate.dense.parameters():
+        parameter.data = parameter.data[:32]
+    layer.output.dense.weight.data = layer.output.dense.weight.data[:, :32]
+
+
 @torch.no_grad()
+@pytest.mark.parametrize("weights", [None, "q8_0"])
 @pytest.mark.parametrize("name", [*CHANGES, *UNFIT])
-def test_a_later_change_is_noticed(name, runs):
-    models = pair(make())
-    before = models[1](IDS)[0]
+def test_a_later_change_is_noticed(name, weights, runs):
+    model, twin = models = pair(make(), weights=weights)
+    before = twin(IDS)[0]
     for each in models:
         (CHANGES | UNFIT)[name](each)
-    assert_alike(models, IDS)
-    assert not torch.allclose(models[1](IDS)[0], before, atol=1e-3)
-    assert len(runs) == (3 if name in CHANGES else 1)
+    runs.clear()
+    ours = twin(IDS)[0]
+    assert_match(ours, model(IDS)[0], 0.1 if weights else 1e-5)
+    assert not torch.allclose(ours, before, atol=1e-3)
+    if weights and name in CHANGES:
+        assert_match(ours, pair(model, weights=weights)[1](IDS)[0], 0.005)
+    assert runs
 
 
 @torch.no_grad()
-def test_a_large_stack_sees_a_wide_write_to_data_at_once_and_any_other_soon(monkeypatch):
-    monkeypatch.setattr(_watch, "_BYTES_ALWAYS_SUMMED", 0)
-    models = pair(make())
+def test_a_large_model_sees_any_write_at_once_and_its_quantized_copy_soon():
+    model = make(hidden_size=256, intermediate_size=2048)
+    models = [model, pair(model)[1], pair(model, weights="q8_0")[1]]
     for each in models:
-        dense(each).weight.data.mul_(2)
-    assert_alike(models, IDS)
+        each(IDS)
+        dense(each).weight.data[100, 1] = 900
+    assert_alike(models[:2], IDS)
+    assert_match(models[2](IDS.repeat(40, 1))[0][:3], model(IDS)[0], 0.3)
     for each in models:
-        dense(each).weight.data[0, 1] = 9
-    assert_alike(models, IDS.repeat(40, 1))
+        dense(each).weight.data.neg_()
+    assert_match(models[2](IDS)[0], model(IDS)[0], 0.3)
+
+
+def windowed(module, q, k, v, mask, **options):
+    near = (torch.arange(q.shape[2])[:, None] - torch.arange(k.shape[2])).abs() < 8
+    return nn.functional.scaled_dot_product_attention(q, k, v, near).transpose(1, 2), None
+
+
+BERT = transformers.models.bert.modeling_bert
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("before", [False, True])
+@pytest.mark.parametrize("what", ["registry", "class", "encoder", "function", "torch"])
+def test_code_that_another_library_has_replaced_runs(what, before, monkeypatch):
+    def replace():
+        attention, encoder = BERT.BertSelfAttention.forward, BERT.BertEncoder.forward
+        if what == "registry":
+            monkeypatch.setitem(BERT.ALL_ATTENTION_FUNCTIONS._global_mapping, "sdpa", windowed)
+        elif what == "class":
+            monkeypatch.setattr(
+                BERT.BertSelfAttention,
+                "forward",
+                lambda self, x, *a, **k: attention(self, x * (x.shape[1] // 8 + 1), *a, **k),
+            )
+        elif what == "encoder":
+            monkeypatch.setattr(
+                BERT.BertEncoder,
+                "forward",
+                lambda self, x, **k: encoder(self, self.layer[0](x), **k),
+            )
+        elif what == "function":
+            monkeypatch.setattr(
+                BERT, "apply_chunking_to_forward", lambda f, _, __, x: f(x) * (x.shape[1] // 8 + 1)
+            )
+        else:
+            monkeypatch.setattr(nn.functional, "linear", lambda x, w, b: 2 * x @ w.T + b)
+
+    model, ids = make(), IDS.view(1, -1)
+    plain = model(ids)[0]
+    if before:
+        replace()
+    models = pair(model)
+    if not before:
+        models[1](ids)
+        replace()
+    assert_alike(models, ids)
+    assert not torch.allclose(model(ids)[0], plain, atol=0.01)
 
 
 @pytest.mark.parametrize("reason", UNFIT)
 def test_the_report_says_why_a_stack_is_left(reason):
     model = make()
     UNFIT[reason](model)
-    report = accelerate(model)
-    assert reason in report.left["encoder.layer"]
-    assert type(model.encoder) is transformers.models.bert.modeling_bert.BertEncoder
-    assert report.swapped["encoder.layer.0.output.LayerNorm"] == "LayerNorm"
+    assert reason in accelerate(model).left["encoder.layer"]
 
 
-def test_the_report_has_the_stacks_and_the_remaining_norms():
+def test_the_report_says_what_was_taken_and_what_to_expect():
     model = make().train()
     random = torch.get_rng_state()
     report = accelerate(model)
     stack = "stack of 2 BertLayer, in float32"
-    assert report.swapped == {"encoder.layer": stack, "embeddings.LayerNorm": "LayerNorm"}
+    assert report.swapped == {
+        "encoder.layer": stack,
+        "embeddings.LayerNorm": "LayerNorm",
+        "pooler.dense": "Linear, in float32",
+    }
     assert accelerate(model) == report and not report.left
     assert all(each.training for each in model.modules())
     assert torch.equal(torch.get_rng_state(), random)
-    assert "not in an encoder" in accelerate(make("whisper")).left["decoder.layers"]
-    assert "decoder" in accelerate(make(is_decoder=True)).left["encoder.layer"]
-    assert "bfloat16" in accelerate(make().bfloat16()).left["encoder.layer"]
-    assert "meta" in accelerate(make().to("meta")).left["encoder.layer"]
+    assert str(accelerate(make().bfloat16())).startswith("expect a large gain")
+    assert str(accelerate(make().to("meta"), "q8_0")).startswith("expect little gain")
+    report = accelerate(make(intermediate_size=40), "q8_0")
+    assert report.swapped["encoder.layer.1.intermediate.dense"] == "Linear, in q8_0"
+    assert "32 does not divide its 40 inputs" in report.left["encoder.layer.1.output.dense"]
 
 
 @torch.no_grad()
-def test_an_adapter_runs_and_its_merged_weights_are_packed(runs):
+def test_nothing_is_kept_alive():
+    twin = pair(make(), weights="q8_0")[1]
+    twin(IDS)
+    gc.collect()
+    gc.disable()
+    try:
+        weight, whole = weakref.ref(dense(twin).weight), weakref.ref(twin.encoder)
+        twin.to("meta")
+        assert weight() is None
+        del twin
+        assert whole() is None
+    finally:
+        gc.enable()
+
+
+@torch.no_grad()
+def test_a_child_runs_that_was_forked_while_another_thread_was_in_the_model():
+    twin, done = pair(make(), weights="q8_0")[1], threading.Event()
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # torch's own threads would hang the child.
+
+    @torch.no_grad()
+    def keep_busy():
+        while not done.is_set():
+            twin(IDS)
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(keep_busy)
+        try:
+            for _ in range(5):
+                if (child := os.fork()) == 0:
+                    signal.alarm(10)
+                    os._exit(int(not twin(IDS)[0].isfinite().all()))
+                assert os.waitpid(child, 0)[1] == 0
+        finally:
+            done.set()
+            torch.set_num_threads(threads)
+
+
+@torch.no_grad()
+def test_torchs_dynamic_quantizer_still_finds_the_linear_layers():
+    models = [torch.ao.quantization.quantize_dynamic(each, {nn.Linear}) for each in pair(make())]
+    assert "Quantized" in repr(dense(models[1]))
+    assert_match(*(each(IDS)[0] for each in models), 0.02)
+
+
+@torch.no_grad()
+def test_an_encoder_that_0_1_0_pickled_loads_and_is_accelerated(runs):
+    model = make()
+
+    class AsThen:
+        def __reduce__(self):
+            from fusenorm.torch._accelerate import new_accelerated
+
+            return new_accelerated, (BERT.BertEncoder, None, False), model.encoder.__getstate__()
+
+    assert_alike([model.encoder, pickle.loads(pickle.dumps(AsThen()))], tensor(3, 9, 32))
+    assert stacks(runs) == [27]
+
+
+@torch.no_grad()
+def test_an_adapter_runs_and_its_merged_weights_are_taken(runs):
     config = peft.LoraConfig(target_modules=["query"], init_lora_weights=False)
     models = []
     for each in pair(make()):
         torch.manual_seed(0)
         models.append(peft.get_peft_model(each, config).eval())
     assert_alike(models, IDS)
-    assert not runs
+    assert not stacks(runs)
     assert_alike([each.merge_and_unload() for each in models], IDS)
-    assert len(runs) == 1
+    assert len(stacks(runs)) == 1
 
 
 @torch.no_grad()
@@ -320,7 +421,7 @@ def test_copying_saving_and_unpatching(family, tmp_path, runs):
     assert list(after) == list(state) and all(after[key] is state[key] for key in state)
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
         assert torch.equal(twin(x)[0], y)
-    assert len(runs) == 3
+    assert len(stacks(runs)) == 3
     model.save_pretrained(tmp_path)
     loaded = transformers.AutoModel.from_pretrained(tmp_path)
     assert loaded.config.architectures == [classes[0].__name__]
@@ -345,7 +446,8 @@ def test_threads_share_a_model_that_was_made_in_inference_mode(runs):
 
 
 @torch.no_grad()
-def test_export_records_the_layers():
+def test_export_and_compile_record_the_layers():
     model, twin = pair(make("vit"))
     exported = torch.export.export(twin, (tensor(2, 3, 8, 8),)).module()
     assert_alike((model, exported), tensor(2, 3, 8, 8, seed=1))
+    assert_alike((model, torch.compile(twin, backend="eager", fullgraph=True)), tensor(2, 3, 8, 8))

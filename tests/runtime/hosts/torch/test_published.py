@@ -4,7 +4,7 @@ import fusenorm.torch
 import numpy as np
 import pytest
 import torch
-from fusenorm.torch._blocks import Blocks
+from fusenorm import _native
 from published import LARGE, SMALL
 
 
@@ -23,36 +23,32 @@ def answers(result):
         for name, load in loads.items()
     ],
 )
-def test_a_published_model_gives_its_own_answers(load, monkeypatch):
+def test_a_published_model_gives_its_own_answers(load):
     model, run = load()
-    calls, real = [], Blocks.__call__
-    monkeypatch.setattr(Blocks, "__call__", lambda *a: calls.append(1) or real(*a))
-    (stack,) = (
-        name for name, what in fusenorm.torch.accelerate(model).swapped.items() if "stack" in what
-    )
-    fusenorm.torch.unpatch(model)
-    states = []
-    encoder = model.get_submodule(stack.rpartition(".")[0])
-    encoder.register_forward_hook(lambda _, __, output: states.append(output[0].flatten(0, 1)))
-
-    def observe():
-        states.clear()
-        calls.clear()
-        result = run()
-        return result, torch.cat(states)
-
-    result, hidden = observe()
-    assert not calls
+    result = run()
     for weights in (None, "q8_0"):
         fusenorm.torch.accelerate(model, weights)
-        our_result, ours = observe()
-        assert len(calls) == len(states)
-        error = float((ours - hidden).abs().max() / hidden.abs().max())
-        cosine = float(torch.cosine_similarity(ours, hidden).mean())
-        print(f"\n{load.__name__}, {weights}: error {error:.2g}, mean cosine {cosine:.5f}")
-        assert error < 1e-4 if weights is None else 0.99 < cosine < 1
+        ours = run()
         if isinstance(result, np.ndarray):
+            print(f"\n{load.__name__}, {weights}: off by {abs(ours - result).max():.2g} at most")
             share = 1e-4 if weights is None else 0.05
-            np.testing.assert_allclose(our_result, result, atol=share * abs(result).max())
+            np.testing.assert_allclose(ours, result, atol=share * abs(result).max())
+            assert not np.array_equal(ours, result)
         else:
-            assert answers(our_result) == answers(result)
+            assert answers(ours) == answers(result)
+
+
+def test_small_sentences_skip_their_padding_unless_their_tokens_are_wanted(monkeypatch):
+    model, skipped, real = SMALL["minilm"]()[0], [], _native.run_programs
+    texts = ["One.", "A much longer sentence than that."]
+    theirs = model.encode(texts, output_value=None)[0]["token_embeddings"]
+    fusenorm.torch.accelerate(model)
+    monkeypatch.setattr(
+        _native, "run_programs", lambda *a: skipped.append(a[3] is not None) or real(*a)
+    )
+    torch.testing.assert_close(
+        model.encode(texts, output_value=None)[0]["token_embeddings"], theirs, atol=1e-4, rtol=0
+    )
+    assert not any(skipped)
+    model.encode(texts)
+    assert any(skipped)

@@ -14,12 +14,11 @@ from torch.compiler import is_compiling
 from .._types import LAYER_NORM, RMS_NORM
 from . import _ops
 from ._autograd import norm
-from ._modes import recorded, transformed, watched
+from ._modes import FLOATS, recorded, transformed, watched
 from ._originals import Methods
 from ._recognize import Form, compute
 from ._swapped import Swapped
 
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _PLAIN = (nn.Parameter, Tensor, type(None))
 _REFUSALS = (TypeError, ValueError, RuntimeError)
 
@@ -33,7 +32,7 @@ def _usable(x: Any, *parameters: Any) -> bool:
         if each is not None and not (
             (type(each) in _PLAIN or torch.compiler.is_exporting())
             and each.is_cpu
-            and each.dtype in _FLOATS
+            and each.dtype in FLOATS
         ):
             return False
     return not (x is None or x.is_nested or x.layout is not torch.strided or transformed())
@@ -51,7 +50,7 @@ def _worth_trying(x: Any, weight: Any, bias: Any) -> bool:
         and type(bias) in _PLAIN
         and not is_grad_enabled()
         and x.is_cpu
-        and x.dtype in _FLOATS
+        and x.dtype in FLOATS
         and not transformed()
     )
 

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import re
 from collections import Counter
-from collections.abc import Container
 from typing import Any
 
 import torch
@@ -30,9 +29,11 @@ class Report:
     """What each module is that now runs on fusenorm."""
     left: dict[str, str]
     """Why each other norm or stack was left as it was."""
+    summary: str = ""
+    """From accelerate: what gain to expect."""
 
     def __str__(self) -> str:
-        return "\n".join(
+        return (self.summary and self.summary + "\n") + "\n".join(
             f"{verb} {len(modules)}"
             + "".join(f"\n  {count} x {what}" for what, count in Counter(modules.values()).items())
             for verb, modules in (("swapped", self.swapped), ("left", self.left))
@@ -62,7 +63,7 @@ def require_module(model: Any) -> None:
         )
 
 
-def patch_norms(model: nn.Module, report: Report, but: Container[nn.Module] = ()) -> None:
+def patch_norms(model: nn.Module, report: Report) -> None:
     bypassed = {
         id(norm)
         for layer in model.modules()
@@ -71,7 +72,7 @@ def patch_norms(model: nn.Module, report: Report, but: Container[nn.Module] = ()
     }
     for name, module in model.named_modules():
         original = module.original if isinstance(module, _modules.Fused) else type(module)
-        if module in but or not (isinstance(module, _modules.Fused) or _is_norm(module)):
+        if not (isinstance(module, _modules.Fused) or _is_norm(module)):
             continue
         if "forward" in vars(module):
             reason = "something else has replaced its forward"

@@ -4,6 +4,9 @@ from typing import Any
 
 from torch import nn
 
+STATE = "_fusenorm_state"
+"""The attribute in which accelerate keeps what it has learned of a module."""
+
 
 class Swapped(nn.Module):
     """The base of every class that takes the place of a module's own.
@@ -26,7 +29,16 @@ class Swapped(nn.Module):
 def restore(module: nn.Module) -> None:
     if isinstance(module, Swapped):
         module.__class__ = _unfused_class(type(module))
-        vars(module).pop("_fusenorm_stack", None)
+        vars(module).pop(STATE, None)
+
+
+def class_of(module: nn.Module) -> Any:
+    """Its own, before any swap."""
+    return (
+        vars(type(module)).get("original", type(module))
+        if isinstance(module, Swapped)
+        else type(module)
+    )
 
 
 def _unfused_class(swapped: type) -> Any:

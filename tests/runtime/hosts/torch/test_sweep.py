@@ -1,0 +1,155 @@
+"""Every architecture of transformers that builds small and runs, with accelerate against without."""
+
+import collections
+import copy
+import inspect
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import fusenorm.torch
+import torch
+import transformers
+from fusenorm import _native
+from torch.utils._pytree import tree_leaves
+from transformers.models.auto import modeling_auto as auto
+
+TASKS = {
+    "model": auto.MODEL_MAPPING_NAMES,
+    "generate": auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    "classify": auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
+}
+# A setting of one of these names is cut to that size, if it is larger.
+SMALL = {
+    name: size
+    for size, names in {
+        64: "hidden_size d_model n_embd dim embed_dim embedding_size emb_dim projection_dim q_lora_rank kv_lora_rank"
+        " moe_intermediate_size shared_expert_intermediate_size image_size",
+        128: "intermediate_size d_ff n_inner ffn_dim encoder_ffn_dim decoder_ffn_dim hidden_dim ffn_hidden_size",
+        2: "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers depth"
+        " num_experts_per_tok",
+        4: "num_attention_heads num_heads n_head n_heads encoder_attention_heads decoder_attention_heads"
+        " num_experts num_local_experts n_routed_experts",
+        1: "n_group topk_group first_k_dense_replace",
+        16: "head_dim d_kv",
+        6: "sliding_window",
+        200: "vocab_size",
+    }.items()
+    for name in names.split()
+}
+IDS = torch.arange(36).view(3, 12) * 5 % 97 + 10
+RIGHT = (torch.arange(12) < torch.tensor([[12], [7], [3]])).long()
+
+
+def small_config(kind):
+    settings = {}
+    for name, value in kind().to_dict().items():
+        if type(value) is int and name in SMALL and value > SMALL[name]:
+            settings[name] = SMALL[name]
+        elif name == "num_key_value_heads" and type(value) is int:
+            settings[name] = 4 if value == kind().num_attention_heads else min(value, 2)
+        elif name in ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"):
+            settings[name] = {"p": 1, "e": 2}.get(name[0], 0)
+        elif isinstance(
+            getattr(kind(), name, None) if isinstance(value, dict) else None,
+            transformers.PretrainedConfig,
+        ):
+            settings[name] = small_config(type(getattr(kind(), name)))
+    return kind(**settings)
+
+
+def build(family, name):
+    kind, config = getattr(transformers, name), small_config(transformers.CONFIG_MAPPING[family])
+    with torch.device("meta"):
+        assert sum(each.numel() for each in kind(copy.deepcopy(config)).parameters()) < 10e6
+    torch.manual_seed(0)
+    model = kind(config).float().eval()
+    for module in model.modules():  # So that each layer matters.
+        if type(module) is torch.nn.Linear:
+            module.weight.normal_(0, module.in_features**-0.5)
+        if type(module) is torch.nn.Linear or "Norm" in type(module).__name__:
+            for vector in module.parameters(recurse=False):
+                vector += 0.1 * torch.randn_like(vector) if vector.dim() == 1 else 0
+    return model
+
+
+def inputs_of(model):
+    names, config = inspect.signature(model.forward).parameters, model.config
+    inputs = {}
+    if "input_ids" in names:
+        inputs = {"input_ids": IDS.where(RIGHT == 1, 1), "attention_mask": RIGHT}
+    if "pixel_values" in names and (
+        not inputs or (type(model).__name__.endswith("Model") and hasattr(model, "logit_scale"))
+    ):
+        vision = getattr(config, "vision_config", config)
+        size = getattr(vision, "image_size", 64)
+        inputs["pixel_values"] = torch.randn(
+            3, getattr(vision, "num_channels", 3), *((size, size) if type(size) is int else size)
+        )
+    elif not inputs and "input_values" in names:
+        inputs["input_values"] = torch.randn(3, 2000)
+    elif not inputs and "input_features" in names:
+        inputs["input_features"] = torch.randn(
+            1, config.num_mel_bins, 2 * config.max_source_positions
+        )
+    if "decoder_input_ids" in names:
+        inputs["decoder_input_ids"] = IDS[: len(next(iter(inputs.values()))), :5]
+    return inputs
+
+
+def results(model, task, inputs):
+    torch.manual_seed(0)
+    if task == "generate":
+        left = {"inputs": IDS.where(RIGHT.flip(1) == 1, 1), "attention_mask": RIGHT.flip(1)}
+        found = model.generate(
+            **left,
+            max_new_tokens=3,
+            do_sample=False,
+            output_logits=True,
+            return_dict_in_generate=True,
+        ).logits
+    else:
+        found = model(**inputs)
+    return [
+        each
+        for each in tree_leaves(found)
+        if isinstance(each, torch.Tensor) and each.is_floating_point() and each.numel()
+    ]
+
+
+@torch.no_grad()
+def outcome(task, family, name):
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    try:
+        model = build(family, name if isinstance(name, str) else name[0])
+        inputs = inputs_of(model)
+        theirs = results(model, task, inputs)
+        assert theirs and all(each.isfinite().all() for each in theirs)
+    except Exception:
+        return "does not build or run"
+    real, steps = _native.run_programs, []
+    _native.run_programs = lambda *arguments: real(*arguments) and not steps.append(1)
+    try:
+        report = fusenorm.torch.accelerate(model)
+        ours = results(model, task, inputs)
+        for a, b in zip(ours, theirs, strict=True):
+            assert (a - b).abs().max() <= 1e-3 * b.abs().max(), "the answer changed"
+        whole, taken = any("stack of" in what for what in report.swapped.values()), bool(steps)
+        fusenorm.torch.accelerate(model, "q8_0")
+        assert all(each.isfinite().all() for each in results(model, task, inputs))
+    except Exception as error:
+        return f"FAULT in {name}: {error!r}"
+    finally:
+        _native.run_programs = real
+    return "whole blocks" if whole and taken else "parts" if steps else "nothing to take"
+
+
+def test_no_architecture_changes_its_answer_or_raises():
+    cases = [(task, *each) for task, names in TASKS.items() for each in names.items()]
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        found = list(pool.map(outcome, *zip(*cases, strict=True)))
+    counts = collections.Counter((case[0], each) for case, each in zip(cases, found, strict=True))
+    print(*sorted(counts.items()), sep="\n")
+    assert not [each for each in found if each.startswith("FAULT")]
+    assert counts["model", "whole blocks"] > 50
