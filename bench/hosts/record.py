@@ -20,8 +20,9 @@ PAGES = {
     "product": "docs/steps.md",
     "attention": "docs/attention.md",
     "backward": "docs/pytorch.md",
+    "accelerate": "docs/accelerate.md",
 }
-LIMIT = "the limit"
+LIMIT, ERROR = "the limit", "error"
 Samples = dict[str, list[float]]  # By variant: the peer's, ours, and perhaps others.
 _FIGURES = re.compile(r"(<!-- figures: (.*?)(?: over (.*?))? -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
@@ -58,8 +59,9 @@ def table(machine: str, cases: dict[str, Samples], rivals: Sequence[str]) -> str
         gains = [gain(theirs, ours) for theirs in [samples[each] for each in rivals] or [first]]
         columns.setdefault(column, []).append(gains)
         share = f" ({gain(samples[LIMIT], ours):.0%})" if LIMIT in samples else ""
+        share += f" ({samples[ERROR][0]:.1g})" if ERROR in samples else ""
         rows.setdefault(name, {machine: name})[column] = " / ".join(map(ratio, gains)) + share
-    if len(rows) > 1:
+    if len(rows) > 1 and not any(ERROR in each for each in cases.values()):
         rows[""] = {machine: "Geometric mean"} | {
             column: " / ".join(ratio(geometric_mean(each)) for each in zip(*gains, strict=True))
             for column, gains in columns.items()

@@ -21,6 +21,7 @@ from . import record
 
 _OWN_PROGRAMS = {
     "llama": [sys.executable, "-m", "bench.hosts.time_llama"],
+    "accelerate": [sys.executable, "-m", "bench.hosts.time_accelerate"],
     "product": [sys.executable, "-m", "bench.steps", "product"],
     "attention": [sys.executable, "-m", "bench.steps", "attention"],
     "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
@@ -33,6 +34,8 @@ def rows(host: str, output: str) -> Iterator[Row]:
     for line in map(json.loads, output.splitlines()):
         first, *_ = line["seconds"].values()
         for variant, seconds in line["seconds"].items():
+            if variant == record.ERROR:
+                continue
             gain = ratio(record.gain(first, seconds))
             row = {"Host": host, "Case": line["case"], "Variant": variant}
             row["Microseconds"] = microseconds(median(seconds))
@@ -46,7 +49,9 @@ def time_host(host: str, pattern: str) -> str:
     tests = f"{ROOT}/tests/runtime/hosts"  # For ort_minilm and published.
     path = f"{os.environ['PYTHONPATH']}:{tests}/onnxruntime:{tests}/torch"
     environment = (
-        os.environ | {"PYTHONPATH": path} | (KEEP_FREED_MEMORY if host == "backward" else {})
+        os.environ
+        | {"PYTHONPATH": path}
+        | (KEEP_FREED_MEMORY if host in ("backward", "accelerate") else {})
     )
     done = subprocess.run(command, stdout=subprocess.PIPE, env=environment)
     if done.returncode:

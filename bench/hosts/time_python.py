@@ -118,20 +118,6 @@ def time_backward(rows: int, cols: int) -> None:
         )
 
 
-def time_accelerate() -> None:
-    from fusenorm.torch import accelerate
-    from published import LARGE, SMALL
-
-    for name, load in (SMALL | LARGE).items():
-        runs = {}
-        for variant in ("before", "float32", "q8_0"):
-            model, runs[variant] = load()
-            if variant != "before":
-                accelerate(model, None if variant == "float32" else variant)
-            runs[variant]()
-        show(name, **in_turns(8, **runs))
-
-
 def time_onnxruntime(library: str) -> None:
     import onnxruntime
     from fusenorm.onnx import rename_norms
@@ -195,7 +181,5 @@ if __name__ == "__main__":
         case "backward":
             for shape in ((32, 768), (512, 768), (256, 4096), (2048, 1024)):
                 time_backward(*shape)
-        case "accelerate":
-            time_accelerate()
         case "onnxruntime":
             time_onnxruntime(os.environ["FUSENORM_ONNXRUNTIME"])

@@ -67,11 +67,13 @@ simd::Matrix ResolveShape(const char* name, const fusenorm_matrix& matrix) {
           matrix.stride};
 }
 
-simd::Matrix ResolveMatrix(const char* name, const fusenorm_matrix& given, Operands& operands) {
+simd::Matrix ResolveMatrix(const char* name, const fusenorm_matrix& given, Operands& operands,
+                           bool floats_as_bytes) {
   simd::Matrix matrix = ResolveShape(name, given);
   RequireData(name, matrix.data);
-  operands.AddInput(name, matrix.data, InfoOf(matrix.type), matrix.outputs, matrix.inputs,
-                    matrix.stride);
+  TypeInfo info = InfoOf(matrix.type);
+  if (floats_as_bytes && IsFloat(matrix.type)) info.alignment = 1;
+  operands.AddInput(name, matrix.data, info, matrix.outputs, matrix.inputs, matrix.stride);
   if (given.bytes != 0) CheckBytes(name, given, matrix);
   return matrix;
 }

@@ -19,8 +19,10 @@ void CheckWeightType(const char* name, fusenorm_type type);
 
 // Checks its type and shape alone.
 simd::Matrix ResolveShape(const char* name, const fusenorm_matrix& matrix);
-// Checks its memory too, which joins the operands, and sets its stride.
-simd::Matrix ResolveMatrix(const char* name, const fusenorm_matrix& matrix, Operands& operands);
+// Checks its memory too, which joins the operands, and sets its stride. Floats that are read as
+// bytes need no alignment.
+simd::Matrix ResolveMatrix(const char* name, const fusenorm_matrix& matrix, Operands& operands,
+                           bool floats_as_bytes = false);
 
 size_t BytesToPack(const fusenorm_matrix& matrix);
 

@@ -38,7 +38,7 @@ simd::Matrix ResolveGate(const fusenorm_product_args& args, const simd::Matrix& 
     if (args.gate_bias.data == nullptr) return {};
     Fail(FUSENORM_INVALID_ARGUMENT, "gate_bias is given, but gate is null");
   }
-  const simd::Matrix gate = ResolveMatrix("gate", *args.gate, operands);
+  const simd::Matrix gate = ResolveMatrix("gate", *args.gate, operands, /*floats_as_bytes=*/true);
   if (gate.type != weights.type || gate.outputs != weights.outputs ||
       gate.inputs != weights.inputs) {
     Fail(FUSENORM_INVALID_ARGUMENT,
@@ -145,7 +145,8 @@ ProductCall Outline(const fusenorm_product_args& args) {
 CheckedCall Resolve(const fusenorm_product_args& args, size_t threads) {
   const DefaultFloatMode mode;
   Operands operands;
-  const simd::Matrix weights = ResolveMatrix("weights", *args.weights, operands);
+  const simd::Matrix weights =
+      ResolveMatrix("weights", *args.weights, operands, /*floats_as_bytes=*/true);
   CheckActivation(args);
   CheckedCall checked{OutlineWith(args, weights), std::nullopt};
   auto& [call, routing] = checked;

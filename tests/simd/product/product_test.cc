@@ -44,6 +44,21 @@ TEST(Product, RandomCallsMatchFloat64AndTheGoldenHash) {
   ExpectGolden(kProductHash, hash);
 }
 
+TEST(Product, FloatWeightsMayStartAtAnyAddress) {
+  Seeded random(9);
+  for (const fusenorm_type type : kFloatTypes) {
+    const Bytes weights = RandomValues(random, type, 37 * 300),
+                x = RandomValues(random, FUSENORM_F32, 20 * 300);
+    Bytes shifted(weights);
+    shifted.insert(shifted.begin(), 0);
+    const fusenorm_matrix aligned = fusenorm_matrix_of(Input(weights.data(), type), 37, 300),
+                          odd = fusenorm_matrix_of(Input(&shifted[1], type), 37, 300);
+    const fusenorm_input rows = Input(x.data(), FUSENORM_F32);
+    for (const size_t count : {1, 20})
+      EXPECT_TRUE(Multiply(&odd, count, rows) == Multiply(&aligned, count, rows));
+  }
+}
+
 // Past what the stack and any second-level cache hold, in depth, in rows and in outputs.
 TEST(Product, LargeCallsMatchFloat64AndTheirRowsAlone) {
   Seeded random(1);

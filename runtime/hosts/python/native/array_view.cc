@@ -121,6 +121,7 @@ void ArrayView::Open(const char* name, nb::handle array) {
                          nb::inst_name(array).c_str());
   }
 
+  plain_ = usable_;
   low_ = high_ = reinterpret_cast<uintptr_t>(data_);
   if (Count(shape()) == 0) {
     // An empty tensor's data is null, which to the library means an absent operand.

@@ -41,10 +41,17 @@ class ArrayView {
   Shape shape() const { return {shape_.data(), rank_}; }
   // In bytes, and 0 for an axis of one, so that it broadcasts.
   size_t stride(size_t axis) const { return shape_[axis] == 1 ? 0 : strides_[axis]; }
-  // Whether its last axis is dense, and a kernel can read its elements.
+  // Whether its last axis is dense, and its bits are its values.
   bool HasDenseRows() const {
-    return usable_ && rank_ != 0 && (shape_[rank_ - 1] == 1 || stride(rank_ - 1) == element_bytes_);
+    return plain_ && rank_ != 0 && (shape_[rank_ - 1] == 1 || stride(rank_ - 1) == element_bytes_);
   }
+  // Whether it is such a matrix, with rows that follow each other.
+  bool IsMatrix() const {
+    return rank_ == 2 && HasDenseRows() &&
+           (shape_[0] == 1 || strides_[0] >= shape_[1] * static_cast<int64_t>(element_bytes_));
+  }
+  // A parameter that is mapped from a file may not be.
+  bool aligned() const { return usable_; }
 
   // With the axes before `axis` as rows, the bytes from one row to the next. There is none if a
   // kernel cannot use the memory as it is: if it is misaligned or byte-swapped, or a row has gaps,
@@ -76,7 +83,8 @@ class ArrayView {
   char* data_ = nullptr;
   Element element_ = Element::kF32;
   size_t element_bytes_ = 0;
-  bool usable_ = false;  // Whether each element is aligned, and its bits are its value.
+  bool plain_ = false;   // Whether an element's bits are its value.
+  bool usable_ = false;  // And it is aligned too.
   uintptr_t low_ = 0;
   uintptr_t high_ = 0;
   size_t rank_ = 0;

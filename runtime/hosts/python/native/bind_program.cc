@@ -75,7 +75,8 @@ class Binder {
     call.narrow = element_ != Element::kF32;
     size_t index = 0;
     for (ArrayView* view : {&call.mask, &call.cos, &call.sin, &call.keys, &call.values}) {
-      if (const nb::object tensor = given[++index]; !tensor.is_none()) Open(tensor, *view);
+      if (const nb::object tensor = given[++index]; !tensor.is_none())
+        Open(tensor, *view), Require(view->aligned());
     }
     call.bound.reserve(call.program->steps.size());
     for (const Step& step : call.program->steps) BindStep(step, call);
@@ -110,13 +111,16 @@ class Binder {
     ArrayView view;
     if (!Find(parameters, name, view)) return {};
     Require(HasShape(view, {length}));
-    return Input(view.data() + parameters.first * view.element_bytes(), TypeOf(view));
+    const char* data = view.data();
+    if (!view.aligned())
+      data = aligned_.emplace_back(data, data + length * view.element_bytes()).data();
+    return Input(data + parameters.first * view.element_bytes(), TypeOf(view));
   }
 
   fusenorm_matrix Matrix(const Parameters& parameters, size_t outputs, size_t inputs) {
     ArrayView view;
     Require(Find(parameters, parameters.weight, view) &&
-            HasShape(view, {parameters.rows, inputs}) && view.RowStride(1).has_value());
+            HasShape(view, {parameters.rows, inputs}) && view.IsMatrix());
     if (parameters.copy.is_none())
       return fusenorm_matrix_of(
           Input(view.data() + parameters.first * view.stride(0), TypeOf(view), view.stride(0)),
@@ -166,6 +170,7 @@ class Binder {
   fusenorm_pool* pool_;
   std::vector<nb::object> alive_;
   std::vector<QuantizedCopy::Blocks> copies_;
+  std::vector<std::vector<char>> aligned_;
 };
 
 // x is a plain tensor of [batch, tokens, width] and y a new one. `kept` is None, or dense bytes of
@@ -200,7 +205,7 @@ void BindProgram(nb::module_& module) {
            [](QuantizedCopy& copy, nb::handle tensor) {
              ArrayView weight;
              weight.Open("weight", tensor);
-             if (weight.RowStride(1)) copy.For(weight, 0, *TorchPool());
+             if (weight.IsMatrix()) copy.For(weight, 0, *TorchPool());
            })
       .def("clear", &QuantizedCopy::Clear);
   nb::class_<Program>(module, "Program")

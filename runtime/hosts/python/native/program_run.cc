@@ -19,6 +19,12 @@ fusenorm_output RowsOf(const ArrayView& view) {
                 stride != 0 ? stride : view.shape()[2] * view.element_bytes());
 }
 
+// So that Ctrl-C ends a long call.
+void CheckSignals() {
+  const nb::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
+
 // Whether a step can write its result as Q8_0, and all that read it want that.
 bool IsQuantized(const Call& call, size_t index) {
   const std::vector<Step>& steps = call.program->steps;
@@ -48,6 +54,7 @@ class Runner {
       const bool is_first = &call == &calls.front(), is_last = &call == &calls.back();
       values_.assign(program.widths.size(), {});
       angles_of_ = nullptr;
+      if (rows_ >= kGroupTokens / 2 && !is_first) CheckSignals();
       if (is_first && in_one_piece && (x_.type == FUSENORM_F32 || program.steps.size() == 1)) {
         values_[0] = value;
       } else if (is_first) {

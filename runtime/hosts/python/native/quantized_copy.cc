@@ -14,10 +14,22 @@ constexpr size_t kRowsAtOnce = 256;
 
 void Quantize(const ArrayView& weight, size_t row, size_t rows, size_t col, size_t cols,
               std::byte* to, fusenorm_pool* pool) {
-  const char* first = weight.data() + row * weight.stride(0) + col * weight.element_bytes();
-  Check(fusenorm_convert(
-      rows, cols, Input(first, static_cast<fusenorm_type>(weight.element()), weight.stride(0)),
-      Output(to, FUSENORM_Q8_0), pool));
+  const size_t bytes = cols * weight.element_bytes(),
+               step = weight.aligned() ? rows : std::min(rows, kRowsAtOnce);
+  const auto aligned =
+      weight.aligned() ? nullptr : std::make_unique_for_overwrite<char[]>(step * bytes);
+  for (size_t done = 0; done < rows; done += step) {
+    const size_t count = std::min(step, rows - done);
+    const char* first =
+        weight.data() + (row + done) * weight.stride(0) + col * weight.element_bytes();
+    for (size_t i = 0; aligned != nullptr && i < count; ++i)
+      std::memcpy(&aligned[i * bytes], first + i * weight.stride(0), bytes);
+    const auto type = static_cast<fusenorm_type>(weight.element());
+    Check(fusenorm_convert(
+        count, cols,
+        aligned != nullptr ? Input(aligned.get(), type) : Input(first, type, weight.stride(0)),
+        Output(to + done * Q8Bytes(cols), FUSENORM_Q8_0), pool));
+  }
 }
 
 // torch's count of the writes in place. A tensor that was made in inference mode has none.

@@ -19,7 +19,7 @@ def calls(monkeypatch):
 
 @pytest.fixture
 def runs(monkeypatch):
-    """For each native call of accelerate's that succeeds: its programs, and the tokens that it computes."""
+    """For each of accelerate's native calls that succeeds: its programs, and its tokens."""
     from fusenorm import _native
 
     seen, real = [], _native.run_programs

@@ -164,16 +164,20 @@ def test_torchs_encoder_refuses_a_mask_of_another_batch_and_runs_an_override():
 
 @torch.no_grad()
 @pytest.mark.parametrize("weights", [None, "q8_0"])
-def test_weights_may_be_misaligned_or_transposed_in_memory(weights):
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_weights_may_be_misaligned_or_transposed_in_memory(weights, order, runs):
     model = make()
-    for parameter in dense(model).parameters():
-        stored = bytearray(b"\0" + parameter.t().contiguous().numpy().tobytes())
-        parameter.data = (
-            torch.frombuffer(stored, dtype=torch.float32, offset=1).view(parameter.shape[::-1]).t()
+    for parameter in model.encoder.parameters():
+        axes = order if parameter.dim() == 2 else (0,)
+        stored = parameter.permute(axes).contiguous()
+        moved = torch.frombuffer(
+            bytearray(b"\0\0" + stored.numpy().tobytes()), dtype=torch.float32, offset=2
         )
+        parameter.data = moved.view(stored.shape).permute(axes)
     plain = model(IDS)[0]
     accelerate(model, weights)
     assert_match(model(IDS)[0], plain, 0.02 if weights else 1e-5)
+    assert bool(stacks(runs)) == (order == (0, 1))
 
 
 def dense(model):

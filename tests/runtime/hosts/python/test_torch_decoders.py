@@ -1,11 +1,15 @@
 """accelerate on small random decoders, with transformers' own caches and generate."""
 
+import _thread
 import copy
+import functools
+import operator
 
 import pytest
 import torch
 import transformers
 from accelerated import IDS, MASKS, assert_alike, assert_match, make, pair
+from fusenorm import _native
 
 WINDOWS = {"sliding_window": 4, "layer_types": ["sliding_attention", "full_attention"]}
 FAMILIES = {
@@ -120,6 +124,24 @@ def test_hidden_states_and_hooks_get_each_layers_result():
     for each in models:
         each.model.layers[0].register_forward_hook(lambda _, __, y: 2 * y)
     assert_same_text(models)
+
+
+@torch.no_grad()
+def test_ctrl_c_leaves_the_cache_as_it_was(monkeypatch):
+    twin, cache, real = pair(decoder())[1], transformers.DynamicCache(), _native.run_programs
+    twin(IDS, past_key_values=cache)
+
+    def interrupted(*arguments):
+        # Both are in C, so Python cannot handle the signal between them.
+        return list(
+            map(operator.call, [_thread.interrupt_main, functools.partial(real, *arguments)])
+        )
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        patched.setattr(_native, "run_programs", interrupted)
+        twin(IDS.repeat(1, 20), past_key_values=cache)
+    assert [layer.get_seq_length() for layer in cache.layers] == [9, 9]
+    assert twin(IDS, past_key_values=cache).logits.isfinite().all()
 
 
 @torch.no_grad()

@@ -34,6 +34,8 @@ def test_a_published_model_gives_its_own_answers(load):
             share = 1e-4 if weights is None else 0.05
             np.testing.assert_allclose(ours, result, atol=share * abs(result).max())
             assert not np.array_equal(ours, result)
+        elif isinstance(result, torch.Tensor):  # Greedy text soon follows any rounding elsewhere.
+            assert torch.equal(ours[:, :2], result[:, :2]) if weights else torch.equal(ours, result)
         else:
             assert answers(ours) == answers(result)
 

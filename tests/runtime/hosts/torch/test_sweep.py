@@ -1,6 +1,7 @@
-"""Every architecture of transformers that builds small and runs, with accelerate against without."""
+"""Every architecture of transformers that runs small, with accelerate against without."""
 
 import collections
+import contextlib
 import copy
 import inspect
 import warnings
@@ -19,49 +20,63 @@ TASKS = {
     "generate": auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     "classify": auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES,
 }
-# A setting of one of these names is cut to that size, if it is larger.
-SMALL = {
-    name: size
-    for size, names in {
-        64: "hidden_size d_model n_embd dim embed_dim embedding_size emb_dim projection_dim q_lora_rank kv_lora_rank"
-        " moe_intermediate_size shared_expert_intermediate_size image_size",
-        128: "intermediate_size d_ff n_inner ffn_dim encoder_ffn_dim decoder_ffn_dim hidden_dim ffn_hidden_size",
-        2: "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers num_decoder_layers depth"
-        " num_experts_per_tok",
-        4: "num_attention_heads num_heads n_head n_heads encoder_attention_heads decoder_attention_heads"
-        " num_experts num_local_experts n_routed_experts",
-        1: "n_group topk_group first_k_dense_replace",
-        16: "head_dim d_kv",
-        6: "sliding_window",
-        200: "vocab_size",
-    }.items()
-    for name in names.split()
+KINDS = {
+    "width": "hidden_size d_model n_embd dim embed_dim embedding_size emb_dim projection_dim "
+    "q_lora_rank kv_lora_rank hidden_size_per_layer_input",
+    "inner": "intermediate_size d_ff n_inner ffn_dim encoder_ffn_dim decoder_ffn_dim "
+    "hidden_dim ffn_hidden_size moe_intermediate_size shared_expert_intermediate_size"
+    " shared_intermediate_size",
+    "layers": "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers "
+    "num_decoder_layers depth",
+    "heads": "num_attention_heads num_heads n_head n_heads encoder_attention_heads "
+    "decoder_attention_heads",
+    "head_dim": "head_dim d_kv",
+    "experts": "num_experts num_local_experts n_routed_experts",
+    "used": "num_experts_per_tok top_k_experts",
+    "one": "n_group topk_group first_k_dense_replace",
+    "window": "sliding_window",
+    "vocabulary": "vocab_size vocab_size_per_layer_input",
+    "image": "image_size",
 }
+KIND_OF = {name: kind for kind, names in KINDS.items() for name in names.split()}
+COMMON = {"inner": 128, "experts": 4, "used": 2, "one": 1, "window": 6, "vocabulary": 200}
+# The sizes that each kind of setting is cut to. The first of these that runs counts.
+RECIPES = [
+    COMMON | {"width": 64, "layers": 2, "heads": 4, "head_dim": 16, "image": 64},
+    COMMON | {"width": 256, "layers": 4, "heads": 2},
+    COMMON | {"layers": 2},
+]
 IDS = torch.arange(36).view(3, 12) * 5 % 97 + 10
 RIGHT = (torch.arange(12) < torch.tensor([[12], [7], [3]])).long()
 
 
-def small_config(kind):
-    settings = {}
-    for name, value in kind().to_dict().items():
-        if type(value) is int and name in SMALL and value > SMALL[name]:
-            settings[name] = SMALL[name]
-        elif name == "num_key_value_heads" and type(value) is int:
-            settings[name] = 4 if value == kind().num_attention_heads else min(value, 2)
+def small_config(kind, recipe):
+    usual, settings = kind(), {}
+    for name, value in usual.to_dict().items():
+        if type(value) is int and value > recipe.get(KIND_OF.get(name), value):
+            settings[name] = recipe[KIND_OF[name]]
+        elif name == "depths" and type(value) is list:
+            settings[name] = [1] * len(value)
+        elif name == "num_key_value_heads" and type(value) is int and "heads" in recipe:
+            settings[name] = min(
+                value, recipe["heads"] // (1 if value == usual.num_attention_heads else 2)
+            )
         elif name in ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"):
             settings[name] = {"p": 1, "e": 2}.get(name[0], 0)
-        elif isinstance(
-            getattr(kind(), name, None) if isinstance(value, dict) else None,
-            transformers.PretrainedConfig,
+        elif isinstance(value, dict) and isinstance(
+            getattr(usual, name, None), transformers.PretrainedConfig
         ):
-            settings[name] = small_config(type(getattr(kind(), name)))
+            settings[name] = small_config(type(getattr(usual, name)), recipe)
     return kind(**settings)
 
 
-def build(family, name):
-    kind, config = getattr(transformers, name), small_config(transformers.CONFIG_MAPPING[family])
+def build(family, name, recipe):
+    kind, config = (
+        getattr(transformers, name),
+        small_config(transformers.CONFIG_MAPPING[family], recipe),
+    )
     with torch.device("meta"):
-        assert sum(each.numel() for each in kind(copy.deepcopy(config)).parameters()) < 10e6
+        assert sum(each.numel() for each in kind(copy.deepcopy(config)).parameters()) < 30e6
     torch.manual_seed(0)
     model = kind(config).float().eval()
     for module in model.modules():  # So that each layer matters.
@@ -121,12 +136,14 @@ def results(model, task, inputs):
 def outcome(task, family, name):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    try:
-        model = build(family, name if isinstance(name, str) else name[0])
-        inputs = inputs_of(model)
-        theirs = results(model, task, inputs)
-        assert theirs and all(each.isfinite().all() for each in theirs)
-    except Exception:
+    for recipe in RECIPES:
+        with contextlib.suppress(Exception):
+            model = build(family, name if isinstance(name, str) else name[0], recipe)
+            inputs = inputs_of(model)
+            theirs = results(model, task, inputs)
+            if theirs and all(each.isfinite().all() for each in theirs):
+                break
+    else:
         return "does not build or run"
     real, steps = _native.run_programs, []
     _native.run_programs = lambda *arguments: real(*arguments) and not steps.append(1)

@@ -23,11 +23,12 @@ _MOST_THOROUGH_BYTES = 4 << 20
 def accelerate(
     model: nn.Module, weights: str | None = None, *, skip_padding: bool = False
 ) -> Report:
-    """Makes a transformer's inference faster, in place: whole blocks where it can, and otherwise their parts.
+    """Makes a transformer's inference faster, in place: whole blocks, or else their parts.
 
-    Kernels read the parameters where they lie. `weights="q8_0"` keeps a quantized copy of the linear layers
-    instead: faster, and less accurate. With `skip_padding`, a block always gives zeros at padded positions.
-    The original modules still run where a call needs them, as in training. `unpatch` undoes it.
+    Kernels read the parameters where they lie. `weights="q8_0"` keeps a quantized copy of the
+    linear layers instead: faster, and less accurate. With `skip_padding`, a block always gives
+    zeros at padded positions. The original modules still run where a call needs them, as in
+    training. `unpatch` undoes it.
     """
     require_module(model)
     if weights is not None:
@@ -75,7 +76,7 @@ def _swap(module: nn.Module, mixin: type[Accelerated] | None, settings: Settings
     if mixin is None:
         return
     module.__class__ = _class_for(type(module), mixin, settings)
-    vars(module)[STATE] = None
+    vars(module)[STATE] = _parts.State()
     attention: Any = module._modules.get("self_attn")
     if mixin is _parts.TorchLayer and settings.weights and type(attention) is nn.MultiheadAttention:
         for each in (attention, attention.out_proj):  # Only the layer's program reads their copies.

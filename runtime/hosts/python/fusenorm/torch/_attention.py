@@ -23,7 +23,7 @@ def attend(
     attention_mask: Any = None,
     **options: Any,
 ) -> Any:
-    """As transformers' own sdpa function, which runs any call that we would not win or do not know."""
+    """As transformers' own sdpa function, which runs any call that we would not win."""
     mask = attention_mask
     if not (
         q.dim() == 4

@@ -1,6 +1,6 @@
 """Extends transformers' DynamicCache without copying it for each token.
 
-The layers that are alike share one tensor with room to spare, and their keys and values are views of it.
+Layers that are alike share one tensor with room to spare. Their keys and values are views of it.
 """
 
 import operator
@@ -82,7 +82,7 @@ def _extension(layers: list[Any], x: Tensor, heads: int, head_dim: int) -> Exten
 
 
 def extend(cache: Any, wanted: list[Any], x: Tensor) -> tuple[list[Any], list[Extension]] | None:
-    """`wanted` has each program's `cached`. Returns each one's keys and values, and what to commit."""
+    """`wanted` has each program's `cached`. Returns their keys and values, and what to commit."""
     theirs = sys.modules["transformers.cache_utils"]
     if (
         type(cache) is not theirs.DynamicCache

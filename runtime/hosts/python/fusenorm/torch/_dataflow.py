@@ -1,4 +1,4 @@
-"""Follows which values each tensor comes from, and refuses any op that a probe could not vouch for."""
+"""Follows which values each tensor comes from, and refuses ops that a probe cannot vouch for."""
 
 import contextlib
 from collections.abc import Iterator

@@ -46,7 +46,7 @@ class Explainer:
     def explain(
         self, rows: Tensor, sources: frozenset[int], head_dim: int, scaled: bool = False
     ) -> tuple[int, float] | None:
-        """The value that the rows are. If `scaled`, they may be that times the factor that follows."""
+        """The value that the rows are, and a factor on it, which is 1 unless `scaled`."""
         for expected, add_steps in self._candidates(sources, rows.shape[1], head_dim):
             factor = (
                 float((rows * expected).double().sum() / expected.double().square().sum())

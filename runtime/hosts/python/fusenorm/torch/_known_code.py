@@ -1,4 +1,4 @@
-"""Whether code is torch's or transformers' own. A probe is not enough: a window, say, may not show in one."""
+"""Whether code is torch's or transformers' own. A probe alone might not show a window, say."""
 
 import functools
 import inspect
@@ -26,7 +26,7 @@ def is_transformers(kind: type) -> bool:
 
 @functools.cache
 def is_known(function: Any) -> bool:
-    """Whether it, and all that it wraps, was written in one of the two, or in the `kernels` that transformers uses."""
+    """Whether it and all that it wraps are theirs, or of the `kernels` that transformers uses."""
     folders = tuple(
         os.path.dirname(sys.modules[name].__file__ or "") + os.sep
         for name in ("torch", "transformers", "kernels")

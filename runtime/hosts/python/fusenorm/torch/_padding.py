@@ -1,4 +1,4 @@
-"""Skips a batch's padding, where a trial has shown that the model's result does not depend on it."""
+"""Skips a batch's padding, where a trial has shown that the result does not depend on it."""
 
 import contextvars
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ class Padding(NamedTuple):
     parts: set[int]
     """The ids of the modules that have a row for each of those tokens."""
     trial: str | None = None
-    """In a trial, every row is computed and `parts` grows. With "zeros", padded rows are then cleared."""
+    """A trial computes every row, and adds to `parts`. With "zeros" it then clears the padding."""
 
     def covers(self, part: nn.Module, x: Tensor) -> bool:
         return (
@@ -97,7 +97,7 @@ class Trials:
 
 
 def _try(run: Run, inputs: Any, kept: Tensor, result_of: Callable[[Any], Any]) -> set[int]:
-    """Runs the most padded sequence with and without zeros for its padding. The bits must be the same."""
+    """Runs the most padded sequence with zeros for its padding and without. No bit may differ."""
     row = int(kept.sum(1).argmin())
     one = {
         name: each[row : row + 1]

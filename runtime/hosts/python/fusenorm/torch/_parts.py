@@ -45,23 +45,21 @@ class State:
         self.trials: _padding.Trials | None = None
 
     def __reduce__(self) -> Any:
-        return type(None), ()
+        return State, ()
 
 
 class Accelerated(Swapped):
     fusenorm_settings: ClassVar[Settings]
 
     def _state(self) -> State:
-        state: State = self.__dict__.get(STATE) or State()
-        self.__dict__[STATE] = state
+        state: State = self.__dict__[STATE]
         return state
 
     def _watched_state(self) -> State:
         state = self._state()
         if state.watch is None or state.watch.changed(self):
-            state = State()
-            state.watch, state.trains = Watch(self), any(each.training for each in self.modules())
-            self.__dict__[STATE] = state
+            state.programs, state.trials = {}, None
+            state.trains, state.watch = any(each.training for each in self.modules()), Watch(self)
         return state
 
     def _may_run(self, x: Any) -> bool:
@@ -263,7 +261,7 @@ class TorchLayer(Part):
 
 
 class Stack(Accelerated):
-    """Its forward only chains a list of Parts. Their calls wait for the last, and then run as one."""
+    """Its forward only chains a list of Parts. Their calls wait for the last, and run as one."""
 
     def replacement(self, *arguments: Any, **keywords: Any) -> Any:
         forward = self.original.forward

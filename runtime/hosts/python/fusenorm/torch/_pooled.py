@@ -58,8 +58,10 @@ def _names_of(forward: Any) -> list[str]:
 
 
 class Sentences(Pooled):
-    """One of sentence-transformers' models. Its forward returns each token's row too, so it is `encode` or
-    `predict` that says what will be read."""
+    """One of sentence-transformers' models.
+
+    Its forward returns each token's row too, so `encode` or `predict` says what will be read.
+    """
 
     def replacement(self, input: Any, **keywords: Any) -> Any:
         run = functools.partial(self.original.forward, self, **keywords)

@@ -34,11 +34,12 @@ def _summary(model: nn.Module, weights: str | None, whole: set[nn.Module]) -> st
                     taken += weight.numel()
                     quantized = isinstance(module, _parts.Matrix) and module.quantized_copy()
                     fast += weight.numel() if quantized or weight.dtype is not torch.float32 else 0
+    share = f"fusenorm has {taken / max(everything, 1):.0%} of the matrices' weights"
     if 2 * taken <= everything:
-        return f"expect little gain: fusenorm has {taken / max(everything, 1):.0%} of the matrices' weights"
+        return f"expect little gain: {share}"
     if 2 * fast > everything:
-        return f"expect a large gain: fusenorm has {fast / everything:.0%} of the matrices' weights, in {weights or '16 bits'}"
-    return "expect a gain on short inputs, in decoding and on padded batches, and little on long, full ones"
+        return f"expect a large gain: {share}, most of them in {weights or '16 bits'}"
+    return f"expect a gain on short or padded inputs, and little on long, full ones: {share}"
 
 
 def describe(

@@ -1,4 +1,4 @@
-"""Gives one module's forward another attention interface, and leaves transformers' registry alone."""
+"""Gives one module's forward another attention interface, and leaves the registry alone."""
 
 import functools
 import inspect

@@ -48,7 +48,7 @@ def run(
     x: Tensor,
     kept: Tensor | None = None,
 ) -> Tensor | None:
-    """x is [batch, tokens, width]. None means that torch has to run, and that nothing has changed."""
+    """x is [batch, tokens, width]. None means that torch has to run, and nothing changed."""
     views: Any = [(None, None)] * len(programs)
     extensions: list[_cache.Extension] = []
     if calls[0].cache is not None and any(wanted := [each.cached for each in programs]):

@@ -1,4 +1,4 @@
-"""nn.TransformerEncoderLayer as a program. Its attention is one function, which no probe can see into."""
+"""nn.TransformerEncoderLayer as a program. No probe can see into its attention's function."""
 
 import math
 from typing import Any

@@ -1,7 +1,7 @@
 """Finds out what a module computes, by running a stand-in for it on a probe.
 
-The stand-in's linear layers, norms and attention answer with noise, so no weight is read. Whatever its
-code does between them has to be explained as one of a program's steps.
+The stand-in's linear layers, norms and attention answer with noise, so no weight is read.
+Whatever its code does between them has to be explained as one of a program's steps.
 """
 
 import functools
@@ -69,7 +69,7 @@ def check_unchanged(root: nn.Module) -> None:
 
 
 def trace(module: nn.Module, signature: Signature) -> Program:
-    """Raises UnfitError unless a program does all that the module does for such a call, in inference."""
+    """Raises UnfitError unless a program does all that the module does for such a call."""
     check_unchanged(module)
     try:
         with torch.no_grad():
@@ -287,7 +287,7 @@ class _Tracer:
         heads: tuple[Tensor, Tensor, Tensor],
         options: Any,
     ) -> tuple[Step, Any]:
-        """With which our attention gives what the host's does, and the weights that the host's returns."""
+        """Those with which our attention gives what the host's does, and the host's weights."""
         scale = options.get("scaling") or step.head_dim**-0.5
         q, k, v = heads
         q = q * float(8 / (q @ k[:, :1].mT * scale).std())  # Scores on which a soft cap shows.

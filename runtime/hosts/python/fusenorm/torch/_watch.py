@@ -32,13 +32,15 @@ def is_capturing() -> bool:
 
 
 class Watch:
-    """It compares dicts with copies of them, which runs next to no Python. It keeps no parameter, and not
-    the module itself, so it keeps nothing alive."""
+    """It compares dicts with copies of them, which runs next to no Python.
+
+    It holds neither a parameter nor the module itself, so it keeps nothing alive.
+    """
 
     def __init__(self, root: nn.Module) -> None:
         self._parts = list(root.modules())[1:]
         self._types = list(map(type, self._parts))
-        self._own = _copy_of(vars(root))
+        self._own = vars(root) | {STATE: _Anything()}  # Which holds this.
         dicts: list[Any] = list(map(vars, self._parts))
         for module in (root, *self._parts):
             dicts += [module._modules, module._forward_hooks, module._forward_pre_hooks]
@@ -48,7 +50,7 @@ class Watch:
         self._names: dict[tuple[int, str], Any] = {}
         for module in {class_of(each): each for each in (root, *self._parts)}.values():
             self._add_code(module)
-        self._copies = list(map(_copy_of, self._dicts))
+        self._copies = list(map(dict, self._dicts))
         self._keys, self._scopes = [name for _, name in self._names], list(self._names.values())
         self._globals = list(map(dict.get, self._scopes, self._keys))
 
@@ -75,7 +77,3 @@ class Watch:
             ValueError,
         ):  # One array has replaced another, and the two have no one truth.
             return True
-
-
-def _copy_of(live: Any) -> dict[Any, Any]:
-    return {key: _Anything() if key == STATE else value for key, value in live.items()}
