@@ -11,6 +11,8 @@
 #include <random>
 #include <vector>
 
+#include "runtime/hosts/llama/weight_types.h"
+
 namespace fusenorm::bench {
 
 // As an engine aligns its tensors. ggml's float products are a third slower otherwise.
@@ -46,6 +48,10 @@ inline Stored Quantized(ggml_type type, int64_t cols, Floats& values) {
   if (type != GGML_TYPE_F32)
     ggml_get_type_traits(type)->to_float(bytes.data(), values.data(), count);
   return bytes;
+}
+
+inline std::optional<fusenorm_type> OurType(ggml_type type) {
+  return llama::WeightTypeNamed(ggml_type_name(type));
 }
 
 // A NaN counts as infinity.

@@ -36,8 +36,7 @@ class Ours final : public ProductProblem {
     }};
   }
 
-  fusenorm_matrix matrix_ =
-      fusenorm_matrix_init(*llama::WeightTypeOf(weights.type), kOutputs, kInputs);
+  fusenorm_matrix matrix_ = fusenorm_matrix_init(*OurType(weights.type), kOutputs, kInputs);
   Floats quantized_ = x;
 };
 

@@ -13,7 +13,7 @@ class Limit final : public ProductProblem {
   using ProductProblem::ProductProblem;
 
   std::vector<Way> Ways(int /*threads*/) override {
-    const fusenorm_type type = *llama::WeightTypeOf(weights.type);
+    const fusenorm_type type = *OurType(weights.type);
     const char* kernel = nullptr;
     Check(fusenorm_product_kernel(type, &kernel));
     const Call read{[this] {

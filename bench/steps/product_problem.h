@@ -14,7 +14,6 @@
 
 #include "bench/driver/program.h"
 #include "bench/steps/noise.h"
-#include "runtime/hosts/llama/weight_types.h"
 
 namespace fusenorm::bench {
 
@@ -88,7 +87,7 @@ std::vector<Entry> ProductEntries() {
   std::vector<Entry> entries;
   for (int index = 0; index < GGML_TYPE_COUNT; ++index) {
     const auto type = static_cast<ggml_type>(index);
-    if (!llama::WeightTypeOf(type)) continue;
+    if (!OurType(type)) continue;
     for (const int64_t rows : {1, 4, 16, 32, 512}) {
       const auto set_up = [type, rows] {
         if (weights && weights->type != type) weights.reset();
