@@ -93,8 +93,10 @@ void AttentionProblem::Quantize(Seeded& random, Matrix& k_or_v, fusenorm_type fo
 
 AttentionProblem RandomModernProblem(Seeded& random, bool narrow) {
   const size_t queries = 1 + random.Below(random.Pick<size_t>({2, 8, 40}));
-  fusenorm_attention_args shape =
-      Shape(queries, queries + random.Below(400), 0, 1 + random.Below(3), 0, random.OneIn(2));
+  // One draw a statement: compilers evaluate a call's arguments in different orders.
+  const size_t keys = queries + random.Below(400);
+  const size_t kv_heads = 1 + random.Below(3);
+  fusenorm_attention_args shape = Shape(queries, keys, 0, kv_heads, 0, random.OneIn(2));
   shape.heads = shape.kv_heads * random.Pick<size_t>({1, 2, 3, 5, queries > 8 ? 4u : 19u});
   const auto width = [&] {
     return random.OneIn(6) ? 1 + random.Below(70) : 32 * (1 + random.Below(2));

@@ -50,9 +50,9 @@ inline constexpr Golden kWeightTypeHashes[] = {
     {FUSENORM_TQ2_0, 0x738F1C90C758A81B},
 };
 inline constexpr Golden kAttentionHash = {6, 0xC8D4A2FA382D8F0C};
-inline constexpr Golden kModernAttentionHash = {13, 0xC824C77794B8B37A};
-inline constexpr Golden kFewQueriesHash = {14, 0xA0118602ECFDA74F};
-inline constexpr Golden kShortsHash = {15, 0xC0506983EC558E73};  // On x86-64.
+inline constexpr Golden kModernAttentionHash = {13, 0x9127A862FD273051};
+inline constexpr Golden kFewQueriesHash = {14, 0x894F2AC8CD74CFD2};
+inline constexpr Golden kShortsHash = {15, 0x94E80BB977F231E3};  // On x86-64, and with i8mm.
 
 inline constexpr Golden kConvolutionHash = {16, 0x1FA6DE81F95AB401};
 inline constexpr Golden kDeltaNetHash = {17, 0x124A0E3C5A1550B3};
