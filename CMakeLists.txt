@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.24)
 set(host_version "${CMAKE_PROJECT_VERSION}")
-project(fusenorm VERSION 0.1.0 LANGUAGES C CXX
+project(fusenorm VERSION 0.2.0 LANGUAGES C CXX
   DESCRIPTION "Fused LayerNorm and RMSNorm kernels for CPU inference")
 if(NOT PROJECT_IS_TOP_LEVEL AND host_version STREQUAL "")
   # project() has given our version to a host that has none, and its CPack would use it.
@@ -38,6 +38,14 @@ add_compile_options(-Wall -Wextra -Werror=switch -fno-fast-math -ffp-contract=of
 
 # How a run path names the folder of the library or program that has it.
 set(FUSENORM_ORIGIN $<IF:$<PLATFORM_ID:Darwin>,@loader_path,$ORIGIN>)
+
+if(WIN32)
+  # GCC aligns the stack to 16 bytes there, and forgets that when it stores a wider vector. It checks
+  # formats for a printf that MinGW replaces.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wa,-muse-unaligned-vector-move> -Wno-format)
+else()
+  set(FUSENORM_STAY_LOADED LINKER:-z,nodelete)  # See runtime/system/library.h.
+endif()
 
 # A unique symbol would keep a library that links the kernels from ever being unloaded.
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-gnu-unique>)

@@ -23,6 +23,7 @@ if(NOT FUSENORM_KERNELS_ONLY)
   fusenorm_layer(tbb_pool SOURCES
     parallel/cpu_quota.cc parallel/own_pool.cc parallel/tbb_workers.cc parallel/thread.cc)
   target_link_libraries(fusenorm_tbb_pool PRIVATE TBB::tbb)
+  fusenorm_layer(system SOURCES system/files.cc system/pages.cc $<$<PLATFORM_ID:Windows>:system/library.cc>)
   fusenorm_layer(executor_ops SOURCES ops/look_up.cc ops/pointwise.cc)
   add_subdirectory(executor)
   fusenorm_layer(model_api SOURCES api/model_api.cc api/model_init_api.cc api/tbb_pool_api.cc)
@@ -48,7 +49,7 @@ function(fusenorm_product library layers)
     # Never unloaded: an idle oneTBB worker may still be returning through its code. Apple's
     # linker has neither option.
     set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
-    target_link_options(${library} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+    target_link_options(${library} PRIVATE LINKER:--version-script=${exports} ${FUSENORM_STAY_LOADED})
     set_target_properties(${library} PROPERTIES LINK_DEPENDS ${exports})
   endif()
 endfunction()

@@ -22,6 +22,7 @@ LAYERS = (
         "simd/recurrent",
         "simd/pointwise",
     ),
+    ("runtime/system",),
     ("runtime/parallel",),
     ("runtime/ops",),
     ("runtime/executor/nodes", "runtime/executor/formats"),
@@ -46,7 +47,11 @@ def fault(source: str, header: str) -> str | None:
     public = header.startswith("fusenorm/")
     if source.startswith("runtime/hosts/"):
         own = "/".join(source.split("/")[:3]) + "/"
-        return None if public or header.startswith(own) else "a host sees only the public headers"
+        return (
+            None
+            if public or header.startswith((own, "runtime/system/"))
+            else "a host sees only the public headers"
+        )
     here, there = layer_of(source), layer_of("runtime/include/" if public else header)
     if here is None or there is None:
         return f"{source if here is None else header} is in none of the library's layers"

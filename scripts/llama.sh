@@ -20,17 +20,30 @@ need_llama_sources() {
 
 # build_llama NAME TARGET...: builds llama.cpp as it comes, and sets LLAMA_BIN to its programs and
 # libraries. NAME is native, avx2 to leave AVX-512 unused, or loaded for a CPU backend that is
-# loaded at run time, as in llama.cpp's releases, and that has RPC and no OpenMP.
+# loaded at run time, as in llama.cpp's releases, and that has RPC and no OpenMP. windows is so loaded too.
 build_llama() {
   need_llama_sources
   local folder=$LLAMA_PACKAGE/build-$1 options=()
   [[ $1 == native ]] || options=(-DGGML_NATIVE=OFF)
   [[ $1 != loaded ]] || options+=(-DGGML_BACKEND_DL=ON -DGGML_RPC=ON -DGGML_OPENMP=OFF)
+  [[ $1 != windows ]] || options+=(--toolchain "$ROOT/cmake/x86_64-w64-mingw32.cmake"
+    -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_OPENMP=OFF -DLLAMA_BUILD_{TOOLS,TESTS,APP}=OFF)
   cmake -S "$LLAMA_CPP" -B "$folder" -G Ninja --log-level=ERROR -Wno-dev -DCMAKE_BUILD_TYPE=Release \
     -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF "${options[@]}" >/dev/null 2>"$folder.log" &&
     cmake --build "$folder" --target "${@:2}" >>"$folder.log" 2>&1 ||
     { tail -n 30 "$folder.log" >&2; die "llama.cpp did not build"; }
   export LLAMA_BIN=$folder/bin LLAMA_CPP LLAMA_PACKAGE
+}
+
+# build_static_ggml NAME CMAKE_OPTION...: the pinned ggml for another CPU. Sets LLAMA_BIN to its libraries.
+build_static_ggml() {
+  need_llama_sources
+  local folder=$LLAMA_PACKAGE/build-$1
+  export LLAMA_BIN=$folder/lib
+  cmake -S "$LLAMA_CPP" -B "$folder" -G Ninja -DCMAKE_BUILD_TYPE=Release -DBUILD_SHARED_LIBS=OFF \
+    -DCMAKE_ARCHIVE_OUTPUT_DIRECTORY="$LLAMA_BIN" -DGGML_{NATIVE,OPENMP}=OFF -DLLAMA_BUILD_COMMON=OFF \
+    "${@:2}" >"$folder.log" 2>&1 && cmake --build "$folder" --target ggml-cpu >>"$folder.log" 2>&1 ||
+    { tail -n 30 "$folder.log" >&2; die "ggml did not build"; }
 }
 
 # need_prebuilt_llamas: conda-forge's builds of llama.cpp, from September 2025 to May 2026. Sets

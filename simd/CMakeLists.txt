@@ -1,7 +1,7 @@
 include(dispatch/targets.cmake)
 include(formats/formats.cmake)
 set(FUSENORM_TARGETS ${FUSENORM_TARGETS} PARENT_SCOPE)
-fusenorm_layer(simd KERNELS SOURCES dispatch/caches.cc dispatch/target.cc)
+fusenorm_layer(simd KERNELS SOURCES dispatch/caches.cc dispatch/cpu.cc dispatch/target.cc)
 
 fusenorm_kernel_family(NormKernels KERNELS TARGETS avx512 avx2 neon SOURCES
   norm/rows.cc norm/direct/f32.cc norm/direct/bf16.cc norm/direct/f16.cc norm/general/pipeline.cc
@@ -15,15 +15,20 @@ fusenorm_kernel_family(ProductKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -
   SOURCES product/float.cc product/multiply.cc product/pack.cc)
 fusenorm_kernel_family(NarrowKernels KERNELS TARGETS avx512_bf16 OPTIONS -falign-loops=64
   SOURCES product/narrow.cc)
-# GCC would put off each operation until its result is used, and run out of registers.
-fusenorm_kernel_family(FormatKernels KERNELS TARGETS avx512_vnni avx2 neon_dotprod neon
-  OPTIONS -falign-loops=64 -fno-tree-slp-vectorize $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>
-  SOURCES product/formats.cc)
+# GCC would put off each operation until its result is used, or on Arm bring loads forward, and run
+# out of registers.
+set(as_written "")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  set(as_written -fno-tree-ter -fno-schedule-insns)
+endif()
+fusenorm_kernel_family(FormatKernels KERNELS
+  TARGETS avx512_vnni avx_vnni avx2 neon_i8mm neon_dotprod neon
+  OPTIONS -falign-loops=64 -fno-tree-slp-vectorize ${as_written} SOURCES product/formats.cc)
 fusenorm_layer(product_blocking KERNELS SOURCES product/blocking.cc)
 fusenorm_kernel_family(AttentionKernels KERNELS TARGETS avx512 avx2 neon OPTIONS -falign-loops=64
   SOURCES attention/attention.cc attention/few_queries.cc attention/head_rows.cc attention/in_shorts.cc)
-fusenorm_kernel_family(ShortKernels KERNELS TARGETS avx512_vnni avx512 avx2
-  OPTIONS -falign-loops=64 $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter> SOURCES attention/short_tile.cc)
+fusenorm_kernel_family(ShortKernels KERNELS TARGETS avx512_vnni avx512 avx_vnni avx2 neon_i8mm
+  OPTIONS -falign-loops=64 ${as_written} SOURCES attention/short_tile.cc)
 fusenorm_kernel_family(RecurrentKernels KERNELS TARGETS avx512 avx2 neon
   SOURCES recurrent/convolution.cc recurrent/delta_net.cc)
 fusenorm_kernel_family(PointwiseKernels TARGETS avx512 avx2 neon SOURCES pointwise/pointwise.cc)

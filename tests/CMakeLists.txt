@@ -58,13 +58,23 @@ endif()
 fusenorm_test(large_input SOURCES simd/norm/large_input_test.cc)
 fusenorm_test(pool SOURCES runtime/parallel/pool_test.cc)
 fusenorm_test(sharding SOURCES runtime/parallel/sharding_test.cc)
-fusenorm_test(guest EACH_TARGET SOURCES runtime/api/guest_test.cc)
+fusenorm_test(balance SOURCES runtime/parallel/balance_test.cc)
+set_source_files_properties(runtime/parallel/balance_test.cc PROPERTIES COMPILE_OPTIONS -O2)
 add_executable(error_table simd/norm/error_table.cc)
 target_link_libraries(error_table PRIVATE fusenorm_kernels)
-foreach(program large_input_test pool_test sharding_test guest_test error_table)
+foreach(program large_input_test pool_test sharding_test error_table)
   target_link_libraries(${program} PRIVATE fusenorm_references)
 endforeach()
 
+add_subdirectory(runtime/executor)
+add_subdirectory(runtime/hosts)
+if(WIN32)
+  return()  # The rest watch a POSIX process.
+endif()
+add_subdirectory(bench)
+
+fusenorm_test(guest EACH_TARGET SOURCES runtime/api/guest_test.cc)
+target_link_libraries(guest_test PRIVATE fusenorm_references)
 # Someone's plug-in, which is nothing but the kernels. Not a MODULE, which Zig cannot link for macOS.
 add_library(test_plugin SHARED runtime/api/plugin.c)
 fusenorm_add_layers(test_plugin KERNEL)
@@ -83,10 +93,6 @@ if(plain_build AND CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_LIBRARY_ARCHITECTU
   fusenorm_test(process SOURCES runtime/parallel/process_test.cc)
   target_link_libraries(process_test PRIVATE ${CMAKE_DL_LIBS})
 endif()
-
-add_subdirectory(runtime/executor)
-add_subdirectory(runtime/hosts)
-add_subdirectory(bench)
 
 option(FUSENORM_BUILD_FUZZERS "Build the libFuzzer targets; needs clang" OFF)
 if(FUSENORM_BUILD_FUZZERS)

@@ -22,6 +22,7 @@ HOSTS = (
     "product",
     "attention",
     "mpi",
+    "estimates",
 )
 _SUITES = {
     "norms": "Times the norms beside memcpy, plain loops and other libraries. "
@@ -78,7 +79,7 @@ def parse_options(arguments: Sequence[str]) -> Namespace:
     add("--build-only", action="store_true", help="install and build, and time nothing")
     if suite == "hosts":
         add("hosts", nargs="*", type=_names(HOSTS), help=f"default: {' '.join(HOSTS)}")
-        cases = "only matching cases of llama, product and attention"
+        cases = "only matching cases of llama, accelerate, product, attention and estimates"
         add("--filter", type=_pattern, default="", metavar="REGEX", help=cases)
         add("--docs", action="store_true", help="record the samples in bench/results/ and the docs")
     else:

@@ -21,8 +21,9 @@ PAGES = {
     "attention": "docs/attention.md",
     "backward": "docs/pytorch.md",
     "accelerate": "docs/accelerate.md",
+    "estimates": "docs/estimates.md",
 }
-LIMIT, ERROR = "the limit", "error"
+LIMIT, ERROR, SPILLS = "the limit", "error", "spills"
 Samples = dict[str, list[float]]  # By variant: the peer's, ours, and perhaps others.
 _FIGURES = re.compile(r"(<!-- figures: (.*?)(?: over (.*?))? -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
@@ -34,7 +35,7 @@ def gain(theirs: Sequence[float], ours: Sequence[float]) -> float:
 
 def save(host: str, output: str, root: Path) -> None:
     """Cases that did not run keep their samples."""
-    machine = describe_machine()
+    machine = "By llvm-mca 19" if host == "estimates" else describe_machine()
     if target := os.environ.get("FUSENORM_TARGET"):
         machine += f", held to {target}"
     name = "-".join(re.findall("[a-z0-9]+", machine.lower().replace("(virtual machine)", "")))
@@ -60,6 +61,7 @@ def table(machine: str, cases: dict[str, Samples], rivals: Sequence[str]) -> str
         columns.setdefault(column, []).append(gains)
         share = f" ({gain(samples[LIMIT], ours):.0%})" if LIMIT in samples else ""
         share += f" ({samples[ERROR][0]:.1g})" if ERROR in samples else ""
+        share += "†" if samples.get(SPILLS, [0])[0] else ""
         rows.setdefault(name, {machine: name})[column] = " / ".join(map(ratio, gains)) + share
     if len(rows) > 1 and not any(ERROR in each for each in cases.values()):
         rows[""] = {machine: "Geometric mean"} | {

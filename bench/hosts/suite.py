@@ -24,6 +24,7 @@ _OWN_PROGRAMS = {
     "accelerate": [sys.executable, "-m", "bench.hosts.time_accelerate"],
     "product": [sys.executable, "-m", "bench.steps", "product"],
     "attention": [sys.executable, "-m", "bench.steps", "attention"],
+    "estimates": [sys.executable, "-m", "bench.estimates"],
     "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
     # bench/run exports the function.
     "mpi": ["bash", "-c", 'run_ranks 2 "$0"', f"{PROGRAMS}/hosts/time_mpi"],
@@ -34,11 +35,14 @@ def rows(host: str, output: str) -> Iterator[Row]:
     for line in map(json.loads, output.splitlines()):
         first, *_ = line["seconds"].values()
         for variant, seconds in line["seconds"].items():
-            if variant == record.ERROR:
+            if variant in (record.ERROR, record.SPILLS):
                 continue
             gain = ratio(record.gain(first, seconds))
             row = {"Host": host, "Case": line["case"], "Variant": variant}
-            row["Microseconds"] = microseconds(median(seconds))
+            if host == "estimates":
+                row["Cycles"] = f"{median(seconds):,.0f}"
+            else:
+                row["Microseconds"] = microseconds(median(seconds))
             yield row if seconds is first else row | {"Gain": gain}
 
 

@@ -10,22 +10,7 @@ class Theirs final : public ProductProblem {
  public:
   using ProductProblem::ProductProblem;
 
-  // As llama.cpp chooses it.
-  static ggml_backend_buffer_type_t PlaceFor(ggml_type type) {
-    ggml_backend_dev_t cpu = ggml_backend_reg_dev_get(ggml_backend_cpu_reg(), 0);
-    const auto extras =
-        reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(ggml_backend_reg_get_proc_address(
-            ggml_backend_cpu_reg(), "ggml_backend_dev_get_extra_bufts"));
-    const ggml_context_ptr context(ggml_init({1 << 16, nullptr, true}));
-    ggml_tensor* weights = ggml_new_tensor_2d(context.get(), type, kInputs, kOutputs);
-    ggml_tensor* x = ggml_new_tensor_2d(context.get(), GGML_TYPE_F32, kInputs, 512);
-    for (ggml_backend_buffer_type_t* extra = extras(cpu); *extra != nullptr; ++extra) {
-      const ggml_backend_buffer_ptr empty(weights->buffer =
-                                              ggml_backend_buft_alloc_buffer(*extra, 0));
-      if (ggml_backend_dev_supports_op(cpu, ggml_mul_mat(context.get(), weights, x))) return *extra;
-    }
-    return ggml_backend_cpu_buffer_type();
-  }
+  static ggml_backend_buffer_type_t PlaceFor(ggml_type type) { return PlaceOfWeights(type); }
 
   std::vector<Way> Ways(int threads) override {
     const auto set_up = [this, threads]() -> Call {

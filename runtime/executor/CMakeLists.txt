@@ -1,5 +1,5 @@
 fusenorm_layer(graph SOURCES
-  graph/executor.cc graph/fusion.cc graph/graph.cc graph/memory_plan.cc graph/pages.cc)
+  graph/executor.cc graph/fusion.cc graph/graph.cc graph/memory_plan.cc)
 
 fusenorm_layer(formats SOURCES
   formats/checkpoint.cc formats/config.cc formats/file.cc formats/json.cc formats/safetensors.cc)

@@ -63,7 +63,8 @@ class Sharing {
       unit_ = 1;
     units_ = DivCeil(queries, unit_);
     turns_ = DivCeil(call.kv_heads * units_, most / unit_ * shards);
-    if (call.causal != 0 && shards > 1 && units_ > 1) turns_ = RoundUp(turns_, 2);
+    if ((call.causal != 0 || call.mask.data != nullptr) && shards > 1 && units_ > 1)
+      turns_ = RoundUp(turns_, 2);
   }
 
   bool splits_keys() const { return splits_keys_; }
@@ -110,7 +111,8 @@ class Sharing {
     });
   }
 
-  // Later queries of a causal call see more keys, so the shards take turns, forwards and then back.
+  // Later queries of a causal call see more keys, as with most masks, so the shards take turns,
+  // forwards and then back.
   void RunQueries(size_t shard, std::byte* workspace) const {
     for (size_t turn = 0; turn < turns_; ++turn) {
       const size_t part = turn * shards_ + (turn % 2 == 0 ? shard : shards_ - 1 - shard);

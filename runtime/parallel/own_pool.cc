@@ -21,6 +21,7 @@
 #include "runtime/parallel/pool.h"
 #include "runtime/parallel/tbb_workers.h"
 #include "runtime/parallel/thread.h"
+#include "runtime/system/library.h"
 
 namespace fusenorm {
 namespace {
@@ -237,6 +238,7 @@ class OwnPool final : public Pool {
 size_t AvailableThreads() { return InForkedChild() ? 1 : std::min(TbbThreads(), CpuQuota()); }
 
 std::unique_ptr<Pool> MakeOwnPool(size_t threads) {
+  StayLoaded();
   const bool alone = InForkedChild() || threads == 1;
   return std::make_unique<OwnPool>(alone ? nullptr : std::make_unique<Helpers>(threads));
 }

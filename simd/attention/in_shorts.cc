@@ -10,7 +10,7 @@
 
 #include "simd/attention/results-inl.h"
 
-#if HWY_ARCH_X86 && !FUSENORM_SCALAR
+#if !FUSENORM_SCALAR
 #include "simd/attention/key_block-inl.h"
 #include "simd/attention/short_softmax-inl.h"
 #include "simd/dispatch/caches.h"
@@ -18,7 +18,7 @@
 
 FUSENORM_BEGIN_TARGET
 
-#if !HWY_ARCH_X86 || FUSENORM_SCALAR
+#if FUSENORM_SCALAR
 const AttentionMethod* InShorts(const AttentionCall& /*call*/) { return nullptr; }
 size_t WorkspaceBytes(const AttentionCall& /*call*/) { return 0; }
 #else
@@ -420,7 +420,8 @@ constexpr AttentionMethod kMethod = {kGroupQueries, MostQueries, Attend, AttendI
 }  // namespace
 
 const AttentionMethod* InShorts(const AttentionCall& call) {
-  const bool pays = call.queries_of_head() >= kLeastQueriesInShorts && call.keys >= kKeyBlock;
+  const bool pays = ActiveShortKernels().multiply != nullptr &&
+                    call.queries_of_head() >= kLeastQueriesInShorts && call.keys >= kKeyBlock;
   return pays && std::max(call.head_dim, call.value_dim) <= kWidest ? &kMethod : nullptr;
 }
 

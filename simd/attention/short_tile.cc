@@ -5,10 +5,16 @@
 #include "simd/vec/registers-inl.h"
 #include "simd/vec/short_dot-inl.h"
 
+#if defined(FUSENORM_I8MM)
+#include "simd/attention/byte_tile-inl.h"
+#endif
+
 FUSENORM_BEGIN_TARGET
 
 #if FUSENORM_SCALAR
 const ShortKernels kShortKernels = {};
+#elif defined(FUSENORM_I8MM)
+const ShortKernels kShortKernels = {MultiplyInBytes<false>, MultiplyInBytes<true>};
 #else
 namespace {
 

@@ -28,7 +28,7 @@ struct ShortProduct {
   int32_t* sums;
 };
 
-// Each sum must fit in 32 bits.
+// Each sum must fit in 32 bits. They are null where floats are as fast.
 struct ShortKernels {
   void (*multiply)(const ShortProduct& product);
   // A unit of x's rows is then stored as [words, kShortUnit].

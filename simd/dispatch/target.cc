@@ -1,9 +1,5 @@
 #include "simd/dispatch/target.h"
 
-#if defined(__aarch64__) && defined(__linux__)
-#include <sys/auxv.h>
-#endif
-
 #include <cstdlib>
 #include <string>
 #include <string_view>
@@ -44,29 +40,6 @@ size_t ActiveTarget() {
     return Choose(wanted == nullptr ? "" : wanted);
   }();
   return kActive;
-}
-
-bool HasInt8Dot() {
-#if defined(__x86_64__)
-  __builtin_cpu_init();
-  return __builtin_cpu_supports("avx512vnni");
-#elif defined(__aarch64__) && defined(__linux__)
-  constexpr unsigned long kDotProduct = 1 << 20;  // HWCAP_ASIMDDP, which older headers lack.
-  return (getauxval(AT_HWCAP) & kDotProduct) != 0;
-#elif defined(__ARM_FEATURE_DOTPROD)  // As on every Mac.
-  return true;
-#else
-  return false;
-#endif
-}
-
-bool HasBf16Dot() {
-#if defined(__x86_64__)
-  __builtin_cpu_init();
-  return __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
 }
 
 size_t ChooseAmong(std::span<const Target> choices) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <span>
 
+#include "simd/dispatch/cpu.h"
 #include "simd/dispatch/target_list.h"
 
 namespace fusenorm::simd {
@@ -21,11 +22,6 @@ std::span<const Target> CompiledTargets();
 
 // An index into CompiledTargets(). Throws Failure if FUSENORM_TARGET names one that cannot run.
 size_t ActiveTarget();
-
-// Whether the CPU has AVX-512's VNNI, or NEON's dotprod.
-bool HasInt8Dot();
-// Whether it has AVX-512's dot product of bf16.
-bool HasBf16Dot();
 
 // Of a kernel family's targets, which end with the baseline: the index of the best that this CPU
 // supports and that is no better than the active one. An extension stands before its target, under

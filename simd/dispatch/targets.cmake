@@ -1,22 +1,26 @@
 # The one list of SIMD targets, and the function by which a kernel family takes its own from it.
 # C++ reads both from simd/dispatch/target_list.h, which is written from here.
 
-# fusenorm_target(<name> [FEATURES ...] HIGHWAY ...) adds a target below those before it. The CPU
-# needs each of FEATURES, as __builtin_cpu_supports names them. HIGHWAY are its definitions.
+# fusenorm_target(<name> [FEATURES ...] [IF <function>] HIGHWAY ...) adds a target below those before
+# it. The CPU needs each of FEATURES, as __builtin_cpu_supports names them, and the function, of cpu.h,
+# must return true. HIGHWAY are its definitions.
 macro(fusenorm_target name)
-  cmake_parse_arguments(target_${name} "" "" "FEATURES;HIGHWAY" ${ARGN})
+  cmake_parse_arguments(target_${name} "" "IF" "FEATURES;HIGHWAY" ${ARGN})
   list(APPEND FUSENORM_TARGETS ${name})
   set(supported true)
   foreach(feature IN LISTS target_${name}_FEATURES)
     string(APPEND supported " && __builtin_cpu_supports(\"${feature}\")")
   endforeach()
+  if(target_${name}_IF)
+    string(APPEND supported " && ${target_${name}_IF}()")
+  endif()
   string(APPEND target_list " X(${name}, ${supported})")
   set(target_${name}_BASE ${name})
   set(target_${name}_IF true)
 endmacro()
 
 # fusenorm_extension(<name> OF <target> IF <function> DEFINES <macro>) is that target with a few more
-# instructions. A family that has it prefers it wherever the function, of target.h, returns true.
+# instructions. A family that has it prefers it wherever the function, of cpu.h, returns true.
 macro(fusenorm_extension name)
   cmake_parse_arguments(extension "" "OF;IF;DEFINES" "" ${ARGN})
   list(APPEND extensions ${name})
@@ -35,12 +39,16 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
     HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX3)
   fusenorm_extension(avx512_vnni OF avx512 IF HasInt8Dot DEFINES FUSENORM_VNNI)
   fusenorm_extension(avx512_bf16 OF avx512 IF HasBf16Dot DEFINES FUSENORM_BF16_DOT)
+  # Not an extension, so that FUSENORM_TARGET=avx2 can leave it out.
+  fusenorm_target(avx_vnni FEATURES ${avx2} IF HasAvxVnni
+    HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX2 FUSENORM_AVX_VNNI)
   fusenorm_target(avx2 FEATURES ${avx2}
     HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_BASELINE_TARGETS=HWY_AVX2)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64|ARM64)$")
   # The last keeps Highway from asking for the crypto extension, which not every AArch64 CPU has.
   fusenorm_target(neon HIGHWAY HWY_COMPILE_ONLY_STATIC HWY_DISABLED_TARGETS=FUSENORM_SVE_TARGETS
     TOOLCHAIN_MISS_SYS_AUXV_H)
+  fusenorm_extension(neon_i8mm OF neon IF HasInt8Matrix DEFINES FUSENORM_I8MM)
   fusenorm_extension(neon_dotprod OF neon IF HasInt8Dot DEFINES FUSENORM_DOTPROD)
 endif()
 fusenorm_target(baseline HIGHWAY HWY_COMPILE_ONLY_SCALAR)

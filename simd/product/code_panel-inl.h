@@ -10,9 +10,8 @@
 
 FUSENORM_BEGIN_TARGET
 
-// How a panel holds codes of that coding. Where every code times its scale fits a byte, that is
-// what it holds, and the tiles have no scales to apply. The sums are the same.
-constexpr Coding PanelCodingOf(const Coding& coding) {
+// Where every code times its scale fits a byte, the coding of that, which has no scales to apply.
+constexpr Coding Folded(const Coding& coding) {
   const int low = -coding.offset, high = coding.most_code - coding.offset;
   const auto [least, most] = std::minmax({low * coding.least_scale, low * coding.most_scale,
                                           high * coding.least_scale, high * coding.most_scale});
@@ -21,6 +20,17 @@ constexpr Coding PanelCodingOf(const Coding& coding) {
           .most_code = most - least,
           .offset = -least,
           .minimum_group = coding.minimum_group};
+}
+
+// How a panel holds codes of that coding. The sums are the same. A target that takes signed bytes
+// has no offset to cancel if that is 128.
+constexpr Coding PanelCodingOf(const Coding& given) {
+  Coding coding = Folded(given);
+  if (Dot<Coding{kChunk, 1}>::kSigned && coding.offset != 0 &&
+      coding.most_code - coding.offset < 128) {
+    coding.most_code = 255, coding.offset = 128;
+  }
+  return coding;
 }
 
 // A slab of kLanes rows of weights.
@@ -52,7 +62,7 @@ struct PanelVector {
   }
 };
 
-template <class Format>
+template <class Format, bool kPaired = false>
 class PanelSink {
   static constexpr Coding kGiven = Format::kCoding;
   static constexpr Coding kCoding = PanelCodingOf(kGiven);
@@ -66,10 +76,22 @@ class PanelSink {
 
   template <class Codes>
   HWY_INLINE void Chunk(size_t chunk, const Codes& codes) {
+    Words* operands = vector_.operands[block_ + chunk];
+    [[maybe_unused]] Words even = hn::Zero(du);
     FUSENORM_UNROLL
     for (size_t q = 0; q < kQuads; ++q) {
       FetchChunk<kChunkBytes<Format>, kQuads>(fetch_, q);
-      vector_.operands[block_ + chunk][q] = Dot<kCoding>::Operand(codes(q));
+      const Words operand = Dot<kCoding>::Operand(
+          hn::Add(codes(q), hn::Set(du, (kCoding.offset - kGiven.offset) * kEachByte)));
+      if constexpr (!kPaired) {
+        operands[q] = operand;
+      } else if (q % 2 == 0) {
+        even = operand;
+      } else {
+        const hn::DFromV<decltype(codes(q))> d;  // Found late, since the baseline lacks these.
+        operands[q - 1] = InterleaveLower(d, even, operand);
+        operands[q] = InterleaveUpper(d, even, operand);
+      }
     }
   }
 
@@ -80,7 +102,7 @@ class PanelSink {
       Chunk(chunk, [&](size_t q) FUSENORM_LAMBDA {
         const Words factor = hn::BitCast(du, scale(4 * q / kGiven.scale_group));
         const Words lowered = hn::Sub(codes(q), hn::Set(du, kGiven.offset * kEachByte));
-        return hn::Add(hn::Mul(lowered, factor), hn::Set(du, kCoding.offset * kEachByte));
+        return hn::Add(hn::Mul(lowered, factor), hn::Set(du, kGiven.offset * kEachByte));
       });
     } else {
       Chunk(chunk, codes);
@@ -131,34 +153,41 @@ inline constexpr size_t kTileFetchBytes =
 template <Coding kCoding, size_t kSpan, size_t kRows>
 HWY_INLINE void MultiplyCodeTile(const PanelVector<kCoding>* panel, size_t depth,
                                  const CodeRow<kCoding, kSpan, 1>* x, float* stored, Fetch& fetch) {
-  // Sums that change with each chunk are worth their registers.
-  constexpr bool kHeld = kSpan == kChunk;
+  constexpr bool kHeld = CodeTileOf(kCoding, kSpan).holds_sums;
+  constexpr size_t kWide = CodeTileOf(kCoding, kSpan).vectors;
   Floats held[kRows][kTileVectors];
-  const auto add = [&](size_t r, size_t v, Floats a, Floats b) FUSENORM_LAMBDA {
-    Floats& sum = kHeld ? held[r][v] : SumAt(stored, r, v);
-    sum = Fma(a, b, sum);
-  };
   if constexpr (kHeld) {
     ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v)
                                         FUSENORM_LAMBDA { held[r][v] = SumAt(stored, r, v); });
   }
   for (size_t span = 0; span < (kSpan == kSlab ? 1 : depth / kSpan); ++span) {
-    SpanSums<kCoding, kSpan, 1, kRows, kTileVectors> sums(x, span);
-    FUSENORM_ROLLED
-    for (size_t i = 0; i < kSpan / kChunk; ++i) {
-      if (fetch.step != 0) FetchChunk<kTileFetchBytes<kCoding>>(fetch);
-      sums.AddChunk(
-          i, [&](size_t v, size_t q) FUSENORM_LAMBDA { return panel[v].operands[span + i][q]; },
-          [&](size_t v, size_t half) FUSENORM_LAMBDA { return panel[v].factors[span + i][half]; });
-    }
-    const size_t block = span * kSpan / kCoding.block;
-    sums.TakeCodes([&](size_t v) FUSENORM_LAMBDA { return panel[v].units[block]; }, add);
-    if constexpr (kCoding.minimum_group != 0) {
-      const size_t first = span * kSpan / (2 * kCoding.minimum_group);
-      sums.TakeMinimums([&](size_t v) FUSENORM_LAMBDA { return panel[v].minimum_units[block]; },
-                        [&](size_t v, size_t pair)
-                            FUSENORM_LAMBDA { return panel[v].minimums[first + pair]; },
-                        add);
+    FUSENORM_UNROLL
+    for (size_t first = 0; first < kTileVectors; first += kWide) {
+      const PanelVector<kCoding>* own = panel + first;
+      if (!kHeld && kSpan != kSlab)
+        stored = Opaque(stored);  // Or the compiler would keep each sum's address.
+      const auto add = [&](size_t r, size_t v, Floats a, Floats b) FUSENORM_LAMBDA {
+        Floats& sum = kHeld ? held[r][first + v] : SumAt(stored, r, first + v);
+        sum = Fma(a, b, sum);
+      };
+      SpanSums<kCoding, kSpan, 1, kRows, kWide, TileDot<kCoding>> sums(x, span);
+      FUSENORM_ROLLED
+      for (size_t i = 0; i < kSpan / kChunk; ++i) {
+        if (first == 0 && fetch.step != 0) FetchChunk<kTileFetchBytes<kCoding>>(fetch);
+        sums.AddChunk(
+            i, [&](size_t v, size_t q) FUSENORM_LAMBDA { return own[v].operands[span + i][q]; },
+            [&](size_t v, size_t half) FUSENORM_LAMBDA { return own[v].factors[span + i][half]; });
+      }
+      const size_t block = span * kSpan / kCoding.block;
+      sums.TakeCodes([&](size_t v) FUSENORM_LAMBDA { return own[v].units[block]; }, add);
+      if constexpr (kCoding.minimum_group != 0) {
+        if (!kHeld) stored = Opaque(stored);  // Or it would keep the sums too.
+        const size_t pairs = span * kSpan / (2 * kCoding.minimum_group);
+        sums.TakeMinimums([&](size_t v) FUSENORM_LAMBDA { return own[v].minimum_units[block]; },
+                          [&](size_t v, size_t pair)
+                              FUSENORM_LAMBDA { return own[v].minimums[pairs + pair]; },
+                          add);
+      }
     }
   }
   if constexpr (kHeld) {
@@ -169,8 +198,8 @@ HWY_INLINE void MultiplyCodeTile(const PanelVector<kCoding>* panel, size_t depth
 
 // Rows of Q8_0 with quant blocks of 256 are not worth a tile of every size.
 template <Coding kCoding, size_t kSpan>
-inline constexpr size_t kTileRowsOf = kSpan == kCoding.block ? kCodeTileRows
-                                                             : std::min<size_t>(kCodeTileRows, 3);
+inline constexpr size_t kTileRowsOf = std::min(CodeTileOf(kCoding, kSpan).rows,
+                                               kSpan == kCoding.block ? SIZE_MAX : 3);
 
 template <Coding kCoding, size_t kSpan>
 void MultiplyCodes(const std::byte* panel, size_t depth, const InputRows& x, Fetch& given) {
@@ -187,12 +216,13 @@ void MultiplyCodes(const std::byte* panel, size_t depth, const InputRows& x, Fet
 }
 
 template <class Format, size_t kSpan, Coding kCoding = PanelCodingOf(Format::kCoding)>
-inline constexpr Tiles kCodeTiles = {.vector_bytes = sizeof(PanelVector<kCoding>),
-                                     .rows = kTileRowsOf<kCoding, kSpan>,
-                                     .fetch_bytes = kTileFetchBytes<kCoding>,
-                                     .preparer = kCodePreparer<kCoding, kSpan, 1>,
-                                     .decode = DecodeCodes<Format>,
-                                     .multiply = MultiplyCodes<kCoding, kSpan>};
+inline constexpr Tiles kCodeTiles = {
+    .vector_bytes = sizeof(PanelVector<kCoding>),
+    .rows = kTileRowsOf<kCoding, kSpan>,
+    .fetch_bytes = kTileFetchBytes<kCoding>,
+    .preparer = kCodePreparer<kCoding, kSpan, 1>,
+    .decode = DecodeCodes<Format, PanelSink<Format, TileDot<kCoding>::kPaired>>,
+    .multiply = MultiplyCodes<kCoding, kSpan>};
 
 FUSENORM_END_TARGET
 

@@ -17,6 +17,10 @@
 
 #if defined(FUSENORM_VNNI)
 #include "simd/product/targets/avx512_vnni-inl.h"
+#elif defined(FUSENORM_AVX_VNNI)
+#include "simd/product/targets/avx_vnni-inl.h"
+#elif defined(FUSENORM_I8MM)
+#include "simd/product/targets/neon_i8mm-inl.h"
 #elif defined(FUSENORM_DOTPROD)
 #include "simd/product/targets/neon_dotprod-inl.h"
 #elif HWY_TARGET == HWY_AVX2
@@ -50,15 +54,22 @@ template <Coding kCoding, size_t kSpan, size_t kAbreast>
 struct CodeRow {
   static constexpr size_t kDepth = kAbreast == 1 ? kSlab : kSpan;
   static constexpr size_t kSpans = kDepth / kSpan;
+  static constexpr size_t kRun = std::min(Dot<kCoding>::kRun, kSpan);
+  static constexpr bool kOneRun = Dot<kCoding>::kRun == kSlab;
+  // A sum of one chunk is under 2^22. Started from the bits of 1.5 * 2^23, it is a float after one
+  // subtraction, which more of a core's units take than take a conversion.
+  static constexpr int32_t kBias = kOneRun && kSpan == kChunk ? 0x4B400000 : 0;
   static constexpr bool kMinimums = kCoding.minimum_group != 0;
   // Values that a pair of minimums covers, and pairs that a span meets.
   static constexpr size_t kPairValues = kMinimums ? 2 * kCoding.minimum_group : kSlab;
   static constexpr size_t kSpanPairs = DivCeil(kSpan, kPairValues);
+  // NEON multiplies bytes four times as fast as pairs. So each two pairs of sums become a quad of
+  // their low seven bits, and a quad of the rest.
+  static constexpr bool kSumsInBytes = Dot<kCoding>::kSigned && kSpanPairs % 4 == 0;
 
   Cell<kAbreast> quads[Dot<kCoding>::kParts][kDepth / 4];
   Cell<kAbreast> scales[kSpans];
-  Cell<kAbreast> starts[Dot<kCoding>::kParts]
-                       [Dot<kCoding>::kStarts ? kDepth / Dot<kCoding>::kRun : 1];
+  Cell<kAbreast> starts[Dot<kCoding>::kParts][Dot<kCoding>::kStarts ? kDepth / kRun : 1];
   // What each minimum of a pair multiplies: the sum of its codes, as far as they are in the span.
   Cell<kAbreast> sums[kMinimums ? kSpans : 1][kSpanPairs];
 };
@@ -86,7 +97,7 @@ HWY_INLINE int32_t SumFrom(const QuantBlockQ8_0& from, size_t first) {
 }
 template <size_t kCount>
 HWY_INLINE int32_t SumFrom(const QuantBlockQ8_K& from, size_t first) {
-  return from.sums[first / 16] + (kCount == 32 ? from.sums[first / 16 + 1] : 0);
+  return std::accumulate(from.sums + first / 16, from.sums + (first + kCount) / 16, 0);
 }
 
 HWY_INLINE float ScaleOf(const QuantBlockQ8_0& from) {
@@ -98,7 +109,7 @@ HWY_INLINE float ScaleOf(const QuantBlockQ8_K& from) { return from.scale; }
 template <Coding kCoding, size_t kSpan, size_t kAbreast>
 void PrepareCodes(const void* values, size_t count, std::byte* to) {
   using Row = CodeRow<kCoding, kSpan, kAbreast>;
-  constexpr size_t kParts = Dot<kCoding>::kParts, kRun = Dot<kCoding>::kRun,
+  constexpr size_t kParts = Dot<kCoding>::kParts, kRun = Row::kRun,
                    kMinimumGroup = kCoding.minimum_group;
   const auto* blocks = static_cast<const BlockOfSpan<kSpan>*>(values);
   const size_t spans = count / kSpan;
@@ -135,6 +146,7 @@ void PrepareCodes(const void* values, size_t count, std::byte* to) {
     if constexpr (Dot<kCoding>::kStarts) {
       ForEachSum<kParts, kSpan / kRun>([&](size_t part, size_t i) FUSENORM_LAMBDA {
         row.starts[part][first / kRun + i].at[lane] =
+            Row::kBias +
             Dot<kCoding>::Start(from.codes + i * kRun, part, SumFrom<kRun>(from, i * kRun));
       });
     }
@@ -144,6 +156,11 @@ void PrepareCodes(const void* values, size_t count, std::byte* to) {
       for (size_t i = 0; i < kSpan; i += kMinimumGroup) {
         const uint32_t sum = static_cast<uint16_t>(SumFrom<kMinimumGroup>(from, i));
         pairs[i / Row::kPairValues] |= sum << (first + i) / kMinimumGroup % 2 * 16;
+      }
+      for (size_t i = 0; Row::kSumsInBytes && i < Row::kSpanPairs; i += 2) {
+        const uint32_t even = pairs[i], odd = pairs[i + 1];
+        pairs[i] = (even & 0x007F007F) | (odd & 0x007F007F) << 8;
+        pairs[i + 1] = (even >> 7 & 0x00FF00FF) | (odd >> 7 & 0x00FF00FF) << 8;
       }
       for (size_t i = 0; i < Row::kSpanPairs; ++i) row.sums[span][i].at[lane] = pairs[i];
     }
@@ -156,14 +173,24 @@ inline constexpr Preparer kCodePreparer = {PrepareCodes<kCoding, kSpan, kAbreast
                                            Row::kDepth* kAbreast, sizeof(Row)};
 
 // The integer sums of one span, for kRows of x and kWide vectors of outputs.
-template <Coding kCoding, size_t kSpan, size_t kAbreast, size_t kRows, size_t kWide>
+template <Coding kCoding, size_t kSpan, size_t kAbreast, size_t kRows, size_t kWide,
+          class Adder = Dot<kCoding>>
 class SpanSums {
+  static constexpr size_t kHeldRows = Adder::kPaired ? RoundUp(kRows, 2) : kRows;
+
  public:
   using Row = CodeRow<kCoding, kSpan, kAbreast>;
 
   HWY_INLINE SpanSums(const Row* x, size_t span) : x_(x), span_(span) {
-    ForEachSum<kRows, kWide>([&](size_t r, size_t v)
-                                 FUSENORM_LAMBDA { totals_[r][v] = hn::Zero(di); });
+    constexpr bool kStarts = Row::kOneRun && Adder::kStarts;
+    ForEachSum<kHeldRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+      if constexpr (kStarts) {
+        totals_[r][v] = hn::BitCast(di, x[std::min(r, kRows - 1)].starts[0][span].Spread());
+      } else {
+        totals_[r][v] = Adder::template Constant<Row::kBias>();
+      }
+    });
+    if constexpr (kStarts) ExchangePairs();
   }
 
   // A chunk of the span, from operand(vector, quad) and factor(vector, half).
@@ -172,7 +199,7 @@ class SpanSums {
     constexpr size_t kGroups = kChunk / kCoding.group();
     FUSENORM_UNROLL
     for (size_t half = 0; half < kGroups; ++half) {
-      Dot<kCoding>::AddGroup(
+      Adder::template AddGroup<kRows>(
           totals_, x_, (span_ * (kSpan / kChunk) + chunk) * kGroups + half,
           [&](size_t v, size_t q) FUSENORM_LAMBDA { return operand(v, half * kQuads / 2 + q); },
           [&](size_t v) FUSENORM_LAMBDA { return factor(v, half); });
@@ -181,9 +208,13 @@ class SpanSums {
 
   // Each of these calls add(row, vector, a, b), with the factors of a multiply-add.
   template <class Units, class Add>
-  HWY_INLINE void TakeCodes(const Units& unit, const Add& add) const {
+  HWY_INLINE void TakeCodes(const Units& unit, const Add& add) {
+    ExchangePairs();
     ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-      add(r, v, hn::ConvertTo(df, totals_[r][v]), Scaled(unit(v), r));
+      const Floats total = Row::kBias == 0 ? hn::ConvertTo(df, totals_[r][v])
+                                           : hn::Sub(hn::BitCast(df, totals_[r][v]),
+                                                     hn::BitCast(df, hn::Set(di, Row::kBias)));
+      add(r, v, total, Scaled(unit(v), r));
     });
   }
 
@@ -191,27 +222,56 @@ class SpanSums {
   template <class Units, class Minimums, class Add>
   HWY_INLINE void TakeMinimums(const Units& unit, const Minimums& minimums, const Add& add) const {
     Ints totals[kRows][kWide];
-    FUSENORM_UNROLL
-    for (size_t pair = 0; pair < Row::kSpanPairs; ++pair) {
-      ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-        totals[r][v] = AddPairs(pair == 0 ? hn::Zero(di) : totals[r][v], minimums(v, pair),
-                                x_[r].sums[span_][pair].Spread());
-        KeepInOrder(totals[r][v]);
-      });
-    }
+    SumMinimums(totals, minimums);
     ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
       add(r, v, hn::ConvertTo(df, totals[r][v]), Scaled(hn::Neg(unit(v)), r));
     });
   }
 
  private:
+  HWY_INLINE void ExchangePairs() {
+    if constexpr (Adder::kPaired) {
+      ForEachSum<kHeldRows / 2, kWide>([&](size_t pair, size_t v) FUSENORM_LAMBDA {
+        Adder::Exchange(totals_[2 * pair][v], totals_[2 * pair + 1][v]);
+      });
+    }
+  }
+
+  template <class Minimums>
+  HWY_INLINE void SumMinimums(Ints (&totals)[kRows][kWide], const Minimums& minimums) const {
+    if constexpr (Row::kSumsInBytes) {
+      FUSENORM_UNROLL
+      for (size_t v = 0; v < kWide; ++v) {
+        const auto quads = WordsFrom<Row::kSpanPairs / 2>([&](size_t i) FUSENORM_LAMBDA {
+          return hn::Or(minimums(v, 2 * i), Up(minimums(v, 2 * i + 1), 8));
+        });
+        ForEachSum<2, kRows>([&](size_t low, size_t r) FUSENORM_LAMBDA {
+          Ints& total = totals[r][v];
+          total = low != 0 ? hn::ShiftLeft<7>(total) : Adder::template Constant<0>();
+          FUSENORM_UNROLL
+          for (size_t i = 0; i < Row::kSpanPairs / 2; ++i)
+            total = Adder::Add(total, quads[i], x_[r].sums[span_], 2 * i + 1 - low);
+        });
+      }
+    } else {
+      FUSENORM_UNROLL
+      for (size_t pair = 0; pair < Row::kSpanPairs; ++pair) {
+        ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
+          totals[r][v] = AddPairs(pair == 0 ? hn::Zero(di) : totals[r][v], minimums(v, pair),
+                                  x_[r].sums[span_][pair].Spread());
+          KeepInOrder(totals[r][v]);
+        });
+      }
+    }
+  }
+
   HWY_INLINE Floats Scaled(Floats unit, size_t row) const {
-    return hn::Mul(unit, hn::BitCast(df, x_[row].scales[span_].Spread()));
+    return Adder::Scaled(unit, x_[row].scales[span_]);
   }
 
   const Row* x_;
   size_t span_;  // Within the slab.
-  Ints totals_[kRows][kWide];
+  Ints totals_[kHeldRows][kWide];
 };
 
 FUSENORM_END_TARGET

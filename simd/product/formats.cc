@@ -4,7 +4,7 @@
 #include "simd/product/code_panel-inl.h"
 #include "simd/product/code_stream-inl.h"
 
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 && !defined(FUSENORM_AVX_VNNI)
 #include "simd/product/short_panel-inl.h"
 #endif
 
@@ -19,7 +19,7 @@ struct Listed : Decoder {
 
 template <class Format, size_t kSpan>
 constexpr Tiles TilesOf() {
-#if HWY_TARGET == HWY_AVX2
+#if HWY_TARGET == HWY_AVX2 && !defined(FUSENORM_AVX_VNNI)
   if constexpr (IsForShortTiles<Format::kCoding>())
     return kShortTiles<Format, kSpan>;
   else

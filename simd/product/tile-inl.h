@@ -16,6 +16,29 @@ inline constexpr size_t kSlabChunks = kSlab / kChunk;
 // A tile is this many vectors of outputs wide.
 inline constexpr size_t kTileVectors = kLanes >= 8 ? 2 : 4;
 
+// How a target multiplies a panel of codes.
+struct CodeTile {
+  size_t rows;
+  size_t vectors;   // Of the panel's, so many are summed together.
+  bool holds_sums;  // In registers, from span to span.
+};
+
+// What most targets' dot products have in common.
+struct UnsignedCodes {
+  static constexpr bool kSigned = false;
+
+  // What a sum starts from.
+  template <int32_t kValue>
+  static HWY_INLINE Ints Constant() {
+    return hn::Set(di, kValue);
+  }
+  // Times a scale of x.
+  template <class Cell>
+  static HWY_INLINE Floats Scaled(Floats unit, const Cell& scale) {
+    return hn::Mul(unit, hn::BitCast(df, scale.Spread()));
+  }
+};
+
 HWY_INLINE Floats& SumAt(float* sums, size_t row, size_t vector = 0) {
   return *reinterpret_cast<Floats*>(sums + row * kChunk + vector * kLanes);
 }

@@ -30,6 +30,10 @@ HWY_INLINE void KeepInOrder([[maybe_unused]] V& sum) {
   auto raw = sum.raw;  // A member would count as memory.
   asm("" : "+v"(raw));
   sum.raw = raw;
+#elif !FUSENORM_SCALAR
+  auto raw = sum.raw;
+  asm("" : "+w"(raw));
+  sum.raw = raw;
 #endif
 }
 

@@ -22,6 +22,12 @@ HWY_INLINE Words Down(Words words, size_t bits) {
 
 // In each byte, the `width` bits that start at `from`, moved to start at `to`.
 HWY_INLINE Words Field(Words words, size_t from, size_t width, size_t to = 0) {
+#if HWY_ARCH_ARM && !FUSENORM_SCALAR
+  if (to == 0 && from + width == 8) {  // NEON shifts bytes.
+    const auto bytes = hn::BitCast(hn::Full128<uint8_t>(), words);
+    return hn::BitCast(du, hn::ShiftRightSame(bytes, static_cast<int>(from)));
+  }
+#endif
   return Masked(from >= to ? Down(words, from - to) : Up(words, to - from),
                 (((1u << width) - 1) << to) * kEachByte);
 }

@@ -39,9 +39,9 @@ class FixtureFolder : public ScratchFolder {
  private:
   void CopyFrom(const std::string& folder) const {
     for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-      const std::string name = entry.path().filename();
+      const std::string name = entry.path().filename().string();
       if (name.ends_with(".index.json")) std::filesystem::remove(*this / "model.safetensors");
-      Write(name, ReadWholeFile(entry.path()));
+      Write(name, ReadWholeFile(entry.path().string()));
     }
   }
 };

@@ -3,12 +3,10 @@
 #ifndef FUSENORM_TESTS_SUPPORT_SCRATCH_FOLDER_H_
 #define FUSENORM_TESTS_SUPPORT_SCRATCH_FOLDER_H_
 
-#include <unistd.h>
-
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <random>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -23,8 +21,10 @@ inline std::string ReadWholeFile(const std::string& path) {
 
 class ScratchFolder {
  public:
-  ScratchFolder() : path_(std::filesystem::temp_directory_path() / "fusenorm-XXXXXX") {
-    if (mkdtemp(path_.data()) == nullptr) throw std::runtime_error("cannot create " + path_);
+  ScratchFolder() : path_((std::filesystem::temp_directory_path() / "fusenorm-").string()) {
+    path_ += std::to_string(std::random_device{}());
+    if (!std::filesystem::create_directory(path_))
+      throw std::runtime_error("cannot create " + path_);
   }
   ScratchFolder(const ScratchFolder&) = delete;
   ~ScratchFolder() {
@@ -38,7 +38,7 @@ class ScratchFolder {
   // Replaces the file, or a link of that name. Returns its path.
   std::string Write(const std::string& name, std::string_view bytes) const {
     std::string path = *this / name;
-    unlink(path.c_str());
+    std::filesystem::remove(path);
     if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) {
       throw std::runtime_error("cannot write " + path);
     }

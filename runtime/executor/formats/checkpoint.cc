@@ -17,8 +17,8 @@ namespace {
 [[noreturn]] void FailWithoutWeights(const std::string& folder) {
   std::string other, shard;
   std::error_code unreadable;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, unreadable)) {
-    const std::string name = entry.path().filename();
+  for (const auto& entry : std::filesystem::directory_iterator(PathOf(folder), unreadable)) {
+    const std::string name = TextOf(entry.path().filename());
     if (name.ends_with(".safetensors")) shard = name;
     for (const char* ending : {".bin", ".pt", ".pth", ".gguf", ".h5", ".msgpack", ".onnx"}) {
       if (name.ends_with(ending) && !other.starts_with("pytorch_model")) other = name;
@@ -37,8 +37,9 @@ namespace {
 
 // By its spelling alone: download caches link every file to a place outside the folder.
 bool StaysInFolder(const std::string& name) {
-  return !name.empty() && name[0] != '/' && name.find('\0') == std::string::npos &&
-         ('/' + name + '/').find("/../") == std::string::npos;
+  const std::filesystem::path path = PathOf(name);
+  return !name.empty() && !path.has_root_path() && name.find('\0') == std::string::npos &&
+         std::find(path.begin(), path.end(), "..") == path.end();
 }
 
 template <class Stored>

@@ -1,10 +1,4 @@
-// Files through POSIX descriptors.
-
 #include "runtime/executor/formats/file.h"
-
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -16,31 +10,35 @@ namespace fusenorm::io {
 namespace {
 
 constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
-// Some systems refuse a larger transfer.
-constexpr size_t kMaxTransferBytes = size_t{1} << 30;
 
-[[noreturn]] void FailWithErrno(const char* verb, const std::string& path) {
-  const int code = errno;
+namespace fs = std::filesystem;
+
+[[noreturn]] void Cannot(const char* verb, const std::string& path, int code = errno) {
   Fail(FUSENORM_BAD_FILE, "cannot %s %s: %s", verb, path.c_str(),
        std::generic_category().message(code).c_str());
 }
 
-}  // namespace
-
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
+fs::file_status StatusOf(const char* verb, const std::string& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(PathOf(path), error);
+  if (error) Cannot(verb, path, error.default_error_condition().value());
+  return status;
 }
 
-// Without O_NONBLOCK, opening a pipe would wait for a writer.
-InputFile::InputFile(std::string path)
-    : path_(std::move(path)), descriptor_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  struct stat status {};
-  if (descriptor_.get() < 0 || fstat(descriptor_.get(), &status) != 0) FailWithErrno("open", path_);
-  if (!S_ISREG(status.st_mode)) {
-    Fail(FUSENORM_BAD_FILE, "%s is %s; a regular file is needed", path_.c_str(),
-         S_ISDIR(status.st_mode) ? "a folder" : "a pipe or a device");
+ReadableFile OpenRegular(const std::string& path) {
+  if (const fs::file_status status = StatusOf("open", path); !fs::is_regular_file(status)) {
+    Fail(FUSENORM_BAD_FILE, "%s is %s; a regular file is needed", path.c_str(),
+         fs::is_directory(status) ? "a folder" : "a pipe or a device");
   }
-  size_ = status.st_size;
+  return ReadableFile(PathOf(path));
+}
+
+}  // namespace
+
+InputFile::InputFile(std::string path) : path_(std::move(path)), file_(OpenRegular(path_)) {
+  const int64_t size = file_.Size();
+  if (size < 0) Cannot("open", path_);
+  size_ = size;
   if (size_ >= kLfsPointerStart.size() &&
       ReadText(0, kLfsPointerStart.size()) == kLfsPointerStart) {
     Fail(FUSENORM_BAD_FILE, "%s is a Git LFS pointer, not the file itself: run `git lfs pull`",
@@ -50,11 +48,9 @@ InputFile::InputFile(std::string path)
 
 void InputFile::Read(uint64_t offset, size_t bytes, void* out) const {
   for (size_t done = 0; done < bytes;) {
-    const ssize_t count =
-        pread(descriptor_.get(), static_cast<char*>(out) + done,
-              std::min(bytes - done, kMaxTransferBytes), static_cast<off_t>(offset + done));
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) FailWithErrno("read", path_);
+    const int64_t count =
+        file_.ReadSome(offset + done, bytes - done, static_cast<char*>(out) + done);
+    if (count < 0) Cannot("read", path_);
     if (count == 0) Fail(FUSENORM_BAD_FILE, "%s was truncated while it was read", path_.c_str());
     done += count;
   }
@@ -67,14 +63,12 @@ std::string InputFile::ReadText(uint64_t offset, size_t bytes) const {
 }
 
 bool Exists(const std::string& path) {
-  struct stat status {};
-  return lstat(path.c_str(), &status) == 0;
+  std::error_code absent;
+  return fs::exists(fs::symlink_status(PathOf(path), absent));
 }
 
 std::string PathIn(const std::string& folder, std::string_view name) {
-  struct stat status {};
-  if (stat(folder.c_str(), &status) != 0) FailWithErrno("open the model folder", folder);
-  if (!S_ISDIR(status.st_mode)) {
+  if (!fs::is_directory(StatusOf("open the model folder", folder))) {
     Fail(FUSENORM_BAD_FILE,
          "%s is not a folder: name the folder that holds config.json and the safetensors files",
          folder.c_str());

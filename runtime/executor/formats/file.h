@@ -9,23 +9,12 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
+
+#include "runtime/system/files.h"
 
 namespace fusenorm::io {
 
 static_assert(std::endian::native == std::endian::little, "the readers assume little-endian");
-
-// Owns a file descriptor; a negative one is none.
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  ~Descriptor();
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
 
 // A regular file. It is read and never mapped: its pages do not add to the process's memory, and a
 // file that shrinks meanwhile is an error instead of a signal.
@@ -43,7 +32,7 @@ class InputFile {
 
  private:
   std::string path_;
-  Descriptor descriptor_;
+  ReadableFile file_;
   uint64_t size_ = 0;
 };
 

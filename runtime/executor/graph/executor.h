@@ -9,7 +9,7 @@
 
 #include "fusenorm/model.h"
 #include "runtime/executor/graph/graph.h"
-#include "runtime/executor/graph/pages.h"
+#include "runtime/system/pages.h"
 
 namespace fusenorm {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "runtime/executor/graph/pages.h"
+#include "runtime/system/pages.h"
 
 namespace fusenorm {
 

@@ -13,9 +13,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/executor/graph/pages.h"
 #include "runtime/executor/nodes/matmul.h"
 #include "runtime/parallel/pool.h"
+#include "runtime/system/pages.h"
 
 namespace fusenorm {
 

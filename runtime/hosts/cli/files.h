@@ -51,10 +51,6 @@ class OutputFile {
   std::FILE* file_ = nullptr;
 };
 
-// From now on, a signal that asks the process to end first removes the temporary file of the one
-// OutputFile that is open. A signal that is ignored, as under nohup, stays so.
-void RemoveTemporaryFileOnSignals();
-
 }  // namespace fusenorm::cli
 
 #endif  // FUSENORM_RUNTIME_HOSTS_CLI_FILES_H_

@@ -3,14 +3,13 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <climits>
-#include <csignal>
 #include <cstdio>
 #include <new>
 
 #include "fusenorm/fusenorm.hpp"
 #include "fusenorm/product.h"
 #include "runtime/hosts/cli/commands.h"
-#include "runtime/hosts/cli/files.h"
+#include "runtime/system/command.h"
 
 namespace fusenorm::cli {
 namespace {
@@ -114,7 +113,7 @@ void DescribeGenerate(CLI::App* generate, GenerateOptions& options) {
       "Example:\n  fusenorm generate gpt2/ --ids 15496,11,995 -n 32");
 }
 
-int Main(int argc, char** argv) {
+int Main(const std::vector<std::string>& arguments) {
   CLI::App app("Fused LayerNorm and RMSNorm kernels, and a transformer executor that uses them.",
                "fusenorm");
   app.set_version_flag("--version", fusenorm_version());
@@ -142,9 +141,9 @@ int Main(int argc, char** argv) {
   DescribeGenerate(generate, generate_options);
   app.footer(
       "`fusenorm SUBCOMMAND --help` lists a subcommand's options. The environment\n"
-      "variable FUSENORM_TARGET (avx512, avx2, neon or baseline) picks a SIMD target.");
+      "variable FUSENORM_TARGET picks one of the SIMD targets that `info` lists.");
   try {
-    app.parse(argc, argv);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend()));  // As CLI11 takes them.
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
@@ -170,11 +169,8 @@ int Main(int argc, char** argv) {
 }  // namespace fusenorm::cli
 
 int main(int argc, char** argv) {
-  // Past a limit on file size, a write then fails and is cleaned up, instead of ending the process.
-  std::signal(SIGXFSZ, SIG_IGN);
-  fusenorm::cli::RemoveTemporaryFileOnSignals();
   try {
-    return fusenorm::cli::Main(argc, argv);
+    return fusenorm::cli::Main(fusenorm::StartCommand(argc, argv));
   } catch (const std::bad_alloc&) {
     std::fputs("fusenorm: out of memory\n", stderr);
   } catch (const std::exception& error) {

@@ -8,6 +8,7 @@
 
 #include "runtime/hosts/cli/message.h"
 #include "runtime/hosts/cli/npy.h"
+#include "runtime/system/files.h"
 
 namespace fusenorm::cli {
 namespace {
@@ -66,7 +67,7 @@ std::vector<int64_t> ReadSequence(const std::string& path) {
 }  // namespace
 
 std::vector<int32_t> ReadIds(const std::string& argument) {
-  const bool is_file = argument.ends_with(".npy") || argument.find('/') != std::string::npos;
+  const bool is_file = argument.ends_with(".npy") || PathOf(argument).has_parent_path();
   const std::vector<int64_t> ids = is_file ? ReadSequence(argument) : ParseList(argument);
   if (ids.empty()) Throw(FUSENORM_INVALID_ARGUMENT, "--ids is empty; give at least one token id");
   for (const int64_t id : ids) {

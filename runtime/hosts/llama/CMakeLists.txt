@@ -1,5 +1,6 @@
 # libggml-fusenorm.so. It needs nothing of ggml's to build: see abi.h.
-add_library(ggml-fusenorm MODULE abi.cc devices.cc graph_view.cc host_checks.cc layouts.cc library.cc
+add_library(ggml-fusenorm MODULE abi.cc devices.cc graph_view.cc host_checks.cc layouts.cc
+  ../../system/library.cc
   plan.cc plugin.cc rounds.cc runner.cc self_test.cc stager.cc trials.cc
   chains/angles.cc chains/attention.cc chains/convolution.cc chains/delta_net.cc chains/gated_norm.cc
   chains/linear.cc chains/norm.cc chains/product.cc chains/recurrent.cc chains/rope.cc
@@ -8,13 +9,13 @@ target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base ${CMA
 set_target_properties(ggml-fusenorm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(NOT APPLE)
   # Never unloaded, since ggml's CPU device then points into it.
-  target_link_options(ggml-fusenorm PRIVATE LINKER:-z,nodelete
+  target_link_options(ggml-fusenorm PRIVATE ${FUSENORM_STAY_LOADED}
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
   # The host's libstdc++ may be older than this one, and a preloaded library must not choose it.
   include(CheckLinkerFlag)
   check_linker_flag(CXX -static-libstdc++ FUSENORM_HAS_STATIC_LIBSTDCXX)
   if(FUSENORM_HAS_STATIC_LIBSTDCXX AND NOT CMAKE_CXX_FLAGS MATCHES sanitize)
-    target_link_options(ggml-fusenorm PRIVATE -static-libstdc++)
+    target_link_options(ggml-fusenorm PRIVATE -static-libstdc++ $<$<PLATFORM_ID:Windows>:-static>)
   endif()
 endif()
 if(FUSENORM_BUILD_PYTHON)

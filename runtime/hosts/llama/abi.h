@@ -11,7 +11,7 @@
 #include <exception>
 #include <string>
 
-#include "runtime/hosts/llama/library.h"
+#include "runtime/system/library.h"
 
 namespace fusenorm::llama {
 

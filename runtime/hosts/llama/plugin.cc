@@ -37,6 +37,7 @@ std::string Start(const Library& library) {
   const std::string left = reason.empty() ? ProveKinds() : "";
   if (reason.empty() && proven_kinds == 0) reason = "it agrees with this ggml on none of its ops";
   if (!reason.empty()) return "fusenorm: the plug-in stays out: " + reason;
+  StayLoaded();
   WrapDevices();
   at_work = true;
   const char* kernel = "";

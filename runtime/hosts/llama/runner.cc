@@ -55,9 +55,21 @@ void Runner::Adopt(const Plan& plan) {
   }
 }
 
+// Only a graph's threads know how many they are. With more than before, the first to come here adds
+// workspaces, before any of them has taken one.
+Scratch& Runner::WorkspaceOf(size_t thread, size_t threads) {
+  if (workspace_count_.load(std::memory_order_acquire) < threads) {
+    const std::lock_guard lock(mutex_);
+    if (workspaces_.size() < threads) workspaces_.resize(threads);
+    workspace_count_.store(threads, std::memory_order_release);
+  }
+  return workspaces_[thread];
+}
+
 void Runner::Run(const Node& node, size_t thread, size_t threads) {
   shares_.Enter(node.index, thread);
   if (failed_.load(std::memory_order_relaxed)) return;
+  thread_workspace = &WorkspaceOf(thread, threads);
   if (thread == 0) {
     for (const Item* item : node.round->alone) {
       if (lone_) item->chain == nullptr ? lone_->Add(item->ops[0]) : lone_->Finish();

@@ -6,9 +6,11 @@
 
 #include <atomic>
 #include <deque>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "runtime/hosts/llama/graph_identity.h"
 #include "runtime/hosts/llama/lone_backend.h"
@@ -35,14 +37,18 @@ class Runner {
   };
 
   void Adopt(const Plan& plan);
+  Scratch& WorkspaceOf(size_t thread, size_t threads);
   void Run(const Node& node, size_t thread, size_t threads);
 
   Shares shares_;
   std::atomic<bool> failed_ = false;
+  std::atomic<size_t> workspace_count_ = 0;
+  std::mutex mutex_;
   Backend* cpu_;
   int (*theirs_)(Backend*, Graph*);
   std::optional<LoneBackend> lone_;
   std::deque<Scratch> scratch_;
+  std::vector<Scratch> workspaces_;  // By thread.
   std::optional<Plan> plan_;
   std::optional<GraphIdentity> planned_;
   std::deque<Node> nodes_;

@@ -12,7 +12,11 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef _WIN32
+#define FUSENORM_API
+#else
 #define FUSENORM_API __attribute__((visibility("default")))
+#endif
 
 #define FUSENORM_STACK_BYTES (100 * 1024)
 

@@ -13,13 +13,16 @@
 
 FUSENORM_BEGIN_TARGET
 
-inline constexpr size_t kCodeTileRows = 4;
+constexpr CodeTile CodeTileOf(const Coding& /*coding*/, size_t span) {
+  return {4, kTileVectors, span == kChunk};
+}
 template <Coding kCoding>
 inline constexpr size_t kStreamedRows = kCoding.block == kChunk ? 4 : 3;
 inline constexpr bool kFoldsScales = false;  // Larger codes would have to be widened more often.
 
 template <Coding kCoding>
-struct Dot {
+struct Dot : UnsignedCodes {
+  static constexpr bool kPaired = false;
   static HWY_INLINE Words Operand(Words codes) { return codes; }
   // In both halves of the lane.
   static HWY_INLINE Ints Factor(Ints scale) {
@@ -93,6 +96,9 @@ struct Dot {
     }
   }
 };
+
+template <Coding kCoding>
+using TileDot = Dot<kCoding>;
 
 FUSENORM_END_TARGET
 

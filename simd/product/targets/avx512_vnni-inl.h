@@ -10,22 +10,27 @@
 
 FUSENORM_BEGIN_TARGET
 
-inline constexpr size_t kCodeTileRows = 6;  // Each sum takes two registers.
+// Each sum takes two registers.
+constexpr CodeTile CodeTileOf(const Coding& /*coding*/, size_t span) {
+  return {6, kTileVectors, span == kChunk};
+}
 template <Coding kCoding>
 inline constexpr size_t kStreamedRows = 4;
 inline constexpr bool kFoldsScales = true;
 
-struct Vnni {
-  static constexpr bool kSigned = false;
-  static HWY_INLINE Ints Add(Ints sum, Words codes, Words x) {
+struct Vnni : UnsignedCodes {
+  template <class Cell>
+  static HWY_INLINE Ints Add(Ints sum, Words codes, const Cell* x, size_t quad) {
     __m512i raw = sum.raw;  // As in KeepInOrder.
-    asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(codes.raw), "v"(x.raw));
+    asm("vpdpbusd %2, %1, %0" : "+v"(raw) : "v"(codes.raw), "v"(x[quad].Spread().raw));
     return Ints{raw};
   }
 };
 
 template <Coding kCoding>
 using Dot = QuadDot<kCoding, Vnni>;
+template <Coding kCoding>
+using TileDot = Dot<kCoding>;
 
 FUSENORM_END_TARGET
 

@@ -7,23 +7,27 @@
 
 FUSENORM_BEGIN_TARGET
 
-inline constexpr size_t kCodeTileRows = 2;
+constexpr CodeTile CodeTileOf(const Coding& /*coding*/, size_t span) {
+  return {2, kTileVectors, span == kChunk};
+}
 template <Coding kCoding>
 inline constexpr size_t kStreamedRows = 0;
 inline constexpr bool kFoldsScales = false;
 
-struct ByteByByte {
-  static constexpr bool kSigned = false;
-  static HWY_INLINE Ints Add(Ints sum, Words codes, Words x) {
+struct ByteByByte : UnsignedCodes {
+  template <class Cell>
+  static HWY_INLINE Ints Add(Ints sum, Words codes, const Cell* x, size_t quad) {
     FUSENORM_UNROLL
     for (size_t i = 0; i < 4; ++i)
-      sum = hn::Add(sum, hn::Mul(Number(codes, 8 * i, 8), SignedByte(x, i)));
+      sum = hn::Add(sum, hn::Mul(Number(codes, 8 * i, 8), SignedByte(x[quad].Spread(), i)));
     return sum;
   }
 };
 
 template <Coding kCoding>
 using Dot = QuadDot<kCoding, ByteByByte>;
+template <Coding kCoding>
+using TileDot = Dot<kCoding>;
 
 FUSENORM_END_TARGET
 

@@ -1,7 +1,7 @@
 // The Dot of a target that multiplies four codes by four of x, and adds them to 32 bits, at once.
 //
-// A target's file defines kCodeTileRows, kStreamedRows, kFoldsScales, and Dot<Coding>
-// with the members below. Every sum is exact, whatever the codes.
+// A target's file defines CodeTileOf, kStreamedRows and kFoldsScales; Dot<Coding>, with the members
+// below; and TileDot<Coding>, which may be the same. Every sum is exact, whatever the codes.
 
 #ifndef FUSENORM_SIMD_PRODUCT_TARGETS_QUAD_DOT_INL_H_
 #define FUSENORM_SIMD_PRODUCT_TARGETS_QUAD_DOT_INL_H_
@@ -12,9 +12,10 @@
 
 FUSENORM_BEGIN_TARGET
 
-// Instruction::Add(sum, codes, x) takes codes as unsigned bytes, or as signed if its kSigned.
+// Instruction has the members of UnsignedCodes, and Add(sum, codes, x's quads, which of them).
 template <Coding kCoding, class Instruction>
-struct QuadDot {
+struct QuadDot : Instruction {
+  static constexpr bool kPaired = false;  // As in neon_i8mm-inl.h.
   static constexpr int kLowered = Instruction::kSigned && kCoding.most_code > 127 ? 128 : 0;
 
   // What a quad of codes becomes, and the reverse. A scale becomes a factor that keeps its low
@@ -31,9 +32,10 @@ struct QuadDot {
     return codes;
   }
 
-  // What cancels the codes' offset, for a part of each run of x, whose codes have that sum.
+  // What cancels the codes' offset, for a part of each run of x, whose codes have that sum. A run
+  // of kSlab is any whole span, whose totals then begin with its start.
   static constexpr bool kStarts = kCoding.offset != kLowered;
-  static constexpr size_t kRun = kCoding.group();
+  static constexpr size_t kRun = kCoding.scale_group != 0 ? kCoding.scale_group : kSlab;
   static HWY_INLINE int32_t Start(const int8_t* /*run*/, size_t /*part*/, int32_t sum) {
     return (kLowered - kCoding.offset) * sum;
   }
@@ -43,21 +45,27 @@ struct QuadDot {
   static HWY_INLINE void AddGroup(Ints (&totals)[kRows][kWide], const Row* x, size_t group,
                                   const Operands& operand, const Factors& factor) {
     constexpr size_t kGroupQuads = kCoding.group() / 4;
+    constexpr bool kScaled = kCoding.scale_group != 0;
+    // A stream's few sums would wait for themselves, over a whole slab.
+    constexpr bool kApart = kScaled || (kWide == 1 && Row::kSpans * kChunk < Row::kDepth);
     Ints dots[kRows][kWide];
     ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-      dots[r][v] = kStarts ? hn::BitCast(di, x[r].starts[0][group].Spread()) : hn::Zero(di);
+      if constexpr (kScaled && kStarts) {
+        dots[r][v] = hn::BitCast(di, x[r].starts[0][group].Spread());
+      } else {
+        dots[r][v] = kApart ? Instruction::template Constant<0>() : totals[r][v];
+      }
     });
     FUSENORM_UNROLL
     for (size_t q = 0; q < kGroupQuads; ++q) {
       const auto codes = WordsFrom<kWide>([&](size_t v) FUSENORM_LAMBDA { return operand(v, q); });
       ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-        dots[r][v] =
-            Instruction::Add(dots[r][v], codes[v], x[r].quads[0][group * kGroupQuads + q].Spread());
+        dots[r][v] = Instruction::Add(dots[r][v], codes[v], x[r].quads[0] + group * kGroupQuads, q);
       });
     }
     ForEachSum<kRows, kWide>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-      if constexpr (kCoding.scale_group != 0) dots[r][v] = hn::Mul(dots[r][v], factor(v));
-      totals[r][v] = hn::Add(totals[r][v], dots[r][v]);
+      if constexpr (kScaled) dots[r][v] = hn::Mul(dots[r][v], factor(v));
+      totals[r][v] = kApart ? hn::Add(totals[r][v], dots[r][v]) : dots[r][v];
       if constexpr (kCoding.block != kChunk) KeepInOrder(totals[r][v]);
     });
   }

@@ -1,4 +1,4 @@
-if(TARGET fusenorm_cli)
+if(TARGET fusenorm_cli AND NOT WIN32)  # It needs a shell. See ../system for Windows.
   fusenorm_test(cli SOURCES cli/cli_test.cc cli/npy_test.cc)
   add_dependencies(cli_test fusenorm_cli)
   target_link_libraries(cli_test PRIVATE fusenorm_npy)

@@ -7,8 +7,11 @@
 #include <gtest/gtest.h>
 #include <oneapi/tbb/global_control.h>
 #include <oneapi/tbb/parallel_for.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#if !defined(_WIN32)
+#include <sys/wait.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -262,6 +265,7 @@ TEST(TbbPool, KeepsToAHostsLimitOnThreads) {
   EXPECT_EQ(ThreadPool(2).threads(), 1u);
 }
 
+#if !defined(_WIN32)
 TEST(OwnPool, ForkedChildCanUseDestroyAndCreatePools) {
   auto pool = std::make_unique<ThreadPool>(2);
   for (const int idle_milliseconds : {0, 20}) {
@@ -281,6 +285,7 @@ TEST(OwnPool, ForkedChildCanUseDestroyAndCreatePools) {
     EXPECT_EQ(status, 0);
   }
 }
+#endif
 
 }  // namespace
 }  // namespace fusenorm::test

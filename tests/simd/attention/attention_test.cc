@@ -169,12 +169,12 @@ TEST(Attention, AKeyThatIsNotFiniteReachesOnlyThoseThatSeeIt) {
 
 // They lie in pages that cannot be read.
 TEST(Attention, HiddenKeyBlocksAreNotRead) {
-  const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  const size_t page = GuardedBuffer::PageBytes();
   const size_t dim = page / sizeof(float) / 128;
   const GuardedBuffer keys(3 * page, /*at_start=*/true);
   auto* values = reinterpret_cast<float*>(keys.data());
   std::fill_n(values, 3 * 128 * dim, 2.0f);
-  ASSERT_EQ(mprotect(keys.data() + page, page, PROT_NONE), 0);
+  keys.Forbid(1);
   std::vector<float> mask(3 * 128, 0), y(dim);
   std::fill_n(&mask[128], 128, -INFINITY);
   Args args = Shape(1, 3 * 128, 1, 1, dim);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "fusenorm/product.h"
 #include "tests/support/attention_problem.h"
 #include "tests/support/golden_hashes.h"
 #include "tests/support/thread_pools.h"
@@ -51,7 +52,11 @@ double CheckedError(const AttentionProblem& problem, const Bytes& y, size_t firs
   return std::sqrt(errors / squares);
 }
 
-bool HasShorts() { return TargetName().starts_with("avx"); }
+bool HasShorts() {
+  const char* kernel = nullptr;
+  Check(fusenorm_product_kernel(FUSENORM_Q8_0, &kernel));
+  return TargetName().starts_with("avx") || std::string_view(kernel) == "neon_i8mm";
+}
 
 TEST(NarrowAttention, RandomCallsMeetTheBoundWithTheSameBitsHoweverTheyAreShared) {
   Seeded random(kFewQueriesHash.seed);

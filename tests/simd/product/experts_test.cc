@@ -1,11 +1,9 @@
 // A mixture's product, against the plain product of each row with its expert.
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 
+#include "tests/support/guarded_buffer.h"
 #include "tests/support/product_problem.h"
 #include "tests/support/thread_pools.h"
 
@@ -137,11 +135,11 @@ TEST(Experts, ShardsHaveEqualWorkForOneTokenAndForOneCrowdedExpert) {
 }
 
 TEST(Experts, OneThatNoTokenChoseIsNeverRead) {
-  const size_t page = sysconf(_SC_PAGESIZE), outputs = page / sizeof(float) / 32;
-  auto* all =
-      static_cast<float*>(mmap(nullptr, 3 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  const size_t page = GuardedBuffer::PageBytes(), outputs = page / sizeof(float) / 32;
+  const GuardedBuffer pages(3 * page, /*at_start=*/true);
+  pages.Forbid(0), pages.Forbid(2);
+  auto* all = reinterpret_cast<float*>(pages.data());
   float* chosen = all + outputs * 32;
-  ASSERT_EQ(mprotect(chosen, page, PROT_READ | PROT_WRITE), 0);
   std::fill_n(chosen, outputs * 32, 1.0f);
   const fusenorm_matrix weights = fusenorm_matrix_of(Input(all), outputs, 32);
   for (const size_t tokens : {1, 30}) {
@@ -154,7 +152,6 @@ TEST(Experts, OneThatNoTokenChoseIsNeverRead) {
     fusenorm::Run(args);
     EXPECT_EQ(std::ranges::count(y, 64.0f), std::ssize(y));
   }
-  munmap(all, 3 * page);
 }
 
 TEST(Product, TheClampedSwigluMatchesFloat64) {

@@ -18,7 +18,7 @@ void InShards(const fusenorm_product_args& args, size_t count) {
 TEST(Product, NamesItsKernels) {
   const char* name = nullptr;
   ASSERT_EQ(fusenorm_product_kernel(FUSENORM_BF16, &name), FUSENORM_OK);
-  EXPECT_EQ(name, TargetName());
+  EXPECT_EQ(name, TargetName() == "avx_vnni" ? "avx2" : TargetName());
   ASSERT_EQ(fusenorm_product_kernel(FUSENORM_Q8_0, &name), FUSENORM_OK);
   std::printf("int8 kernel: %s\n", name);
   EXPECT_TRUE(std::string_view(name).starts_with(TargetName()) ||

@@ -36,11 +36,13 @@ class Scratch {
   size_t bytes_ = 0;
 };
 
+// The runner lends it. A thread's own would not last where ggml starts threads for each graph.
+inline constinit thread_local Scratch* thread_workspace = nullptr;
+
 // The calling thread's, until it asks again.
 inline std::byte* ThreadWorkspace(size_t bytes) {
-  thread_local Scratch workspace;
-  workspace.Reserve(bytes);
-  return workspace.data();
+  thread_workspace->Reserve(bytes);
+  return thread_workspace->data();
 }
 
 inline size_t RowBytes(fusenorm_type type, size_t cols) {

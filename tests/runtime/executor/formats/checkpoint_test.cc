@@ -134,9 +134,11 @@ TEST_F(CheckpointTest, OtherKindsOfFileAreNamed) {
   EXPECT_REFUSED(OpenFile("version https://git-lfs.github.com/spec/v1\n"), "Git LFS pointer");
   EXPECT_REFUSED(OpenFile("<!DOCTYPE html><html>"), "it starts with \"<!DOCTYPE html>");
   EXPECT_REFUSED(OpenFile(BytesOf<uint64_t>({UINT64_MAX}) + "{}"), "the header is too large");
+#if !defined(_WIN32)
   std::filesystem::remove(folder_ / "model.safetensors");
   ASSERT_EQ(mkfifo((folder_ / "model.safetensors").c_str(), 0600), 0);
   EXPECT_REFUSED(Open(), "a pipe or a device");
+#endif
 }
 
 TEST_F(CheckpointTest, FolderWithoutWeightsSaysWhatItHas) {
@@ -149,6 +151,9 @@ TEST_F(CheckpointTest, FolderWithoutWeightsSaysWhatItHas) {
 }
 
 TEST_F(CheckpointTest, FollowsLinksToShardsAndPrefersTheSingleFile) {
+#if defined(_WIN32)
+  GTEST_SKIP() << "MinGW's library makes no links";
+#endif
   const ScratchFolder blobs;
   folder_.Write("one", OneFloat("b", 2));
   std::filesystem::create_symlink(blobs.Write("blob", OneFloat("a", 1)), folder_ / "two");

@@ -1,7 +1,7 @@
 // Zeroed memory straight from the system, which becomes resident only as it is used.
 
-#ifndef FUSENORM_RUNTIME_EXECUTOR_GRAPH_PAGES_H_
-#define FUSENORM_RUNTIME_EXECUTOR_GRAPH_PAGES_H_
+#ifndef FUSENORM_RUNTIME_SYSTEM_PAGES_H_
+#define FUSENORM_RUNTIME_SYSTEM_PAGES_H_
 
 #include <cstddef>
 #include <memory>
@@ -31,4 +31,4 @@ class Pages {
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_RUNTIME_EXECUTOR_GRAPH_PAGES_H_
+#endif  // FUSENORM_RUNTIME_SYSTEM_PAGES_H_
