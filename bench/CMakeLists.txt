@@ -52,5 +52,5 @@ bench_peer(ggml GGML libggml-cpu libggml-base)
 
 add_subdirectory(models)
 add_subdirectory(hosts)
-add_subdirectory(steps)
+add_subdirectory(block)
 add_subdirectory(estimates)

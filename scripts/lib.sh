@@ -57,7 +57,7 @@ test_on() {
   ((status == 0)) && grep -qaE '^\[  PASSED  \] [1-9]' <<<"$log" || die "tests failed on $target"
 }
 
-# test_kernel TARGET KERNEL COMMAND...: test_on for steps_test, which must also name that int8 kernel.
+# test_kernel TARGET KERNEL COMMAND...: test_on for block_test, which must also name that int8 kernel.
 test_kernel() {
   test_on "$1" "${@:3}" | tee >(cat >&2) | grep -cx "int8 kernel: $2" >/dev/null
 }

@@ -40,12 +40,12 @@ fusenorm_test(norm KERNELS EACH_TARGET SOURCES
   simd/norm/fusion_test.cc simd/norm/schedule_test.cc simd/channel/channel_norm_test.cc
   runtime/ops/bad_input_test.cc runtime/ops/split_rows_test.cc runtime/ops/prepared_test.cc)
 target_link_libraries(norm_test PRIVATE fusenorm_references)
-fusenorm_test(steps KERNELS EACH_TARGET SOURCES
+fusenorm_test(block KERNELS EACH_TARGET SOURCES
   simd/product/product_test.cc simd/product/product_bits_test.cc simd/product/packing_test.cc
-  simd/attention/attention_test.cc simd/attention/narrow_test.cc runtime/ops/bad_steps_test.cc
+  simd/attention/attention_test.cc simd/attention/narrow_test.cc runtime/ops/bad_block_calls_test.cc
   simd/norm/backward_test.cc simd/norm/rope_test.cc simd/product/experts_test.cc
   simd/recurrent/recurrent_test.cc)
-target_link_libraries(steps_test PRIVATE fusenorm_references)
+target_link_libraries(block_test PRIVATE fusenorm_references)
 
 add_executable(norms_alone packaging/kernels.c)
 target_link_libraries(norms_alone PRIVATE fusenorm_kernels)

@@ -6,8 +6,8 @@
 #include <regex>
 #include <string>
 
-#include "bench/steps/ggml_call.h"
-#include "bench/steps/noise.h"
+#include "bench/block/ggml_call.h"
+#include "bench/block/noise.h"
 #include "fusenorm/product.hpp"
 #include "simd/attention/short_tile.h"
 

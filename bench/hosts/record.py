@@ -17,7 +17,7 @@ from bench.driver.markdown import Row, paragraphs, ratio, tables
 
 PAGES = {
     "llama": "docs/llama-cpp.md",
-    "product": "docs/steps.md",
+    "product": "docs/product.md",
     "attention": "docs/attention.md",
     "backward": "docs/pytorch.md",
     "accelerate": "docs/accelerate.md",

@@ -22,8 +22,8 @@ from . import record
 _OWN_PROGRAMS = {
     "llama": [sys.executable, "-m", "bench.hosts.time_llama"],
     "accelerate": [sys.executable, "-m", "bench.hosts.time_accelerate"],
-    "product": [sys.executable, "-m", "bench.steps", "product"],
-    "attention": [sys.executable, "-m", "bench.steps", "attention"],
+    "product": [sys.executable, "-m", "bench.block", "product"],
+    "attention": [sys.executable, "-m", "bench.block", "attention"],
     "estimates": [sys.executable, "-m", "bench.estimates"],
     "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
     # bench/run exports the function.

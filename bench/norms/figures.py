@@ -68,7 +68,7 @@ def comparisons(results: Results) -> Iterator[Comparison]:
         fusions.setdefault(f"{_QUANTIZED.get(case.option, 'float')} output", []).append(case)
     for case in results.cases("block_fusion"):
         fusions.setdefault(f"`{case.option}`", []).append(case)
-    yield from over("unfused steps", ["unfused"], fusions)
+    yield from over("unfused passes", ["unfused"], fusions)
 
     cache = results.cache_bytes
     large = [case for case in rows if (t := results.timing(case, OURS)) and 0 < cache < t.bytes]

@@ -14,7 +14,7 @@ _TITLES = {
     "aten": "PyTorch",
     "onnxruntime": "ONNX Runtime",
     "loops": "plain loops",
-    "unfused": "unfused steps",
+    "unfused": "unfused passes",
 }
 
 

@@ -45,7 +45,7 @@ def _notes(results: Results) -> list[str]:
         notes.append(f"Only the cases that match `{results.filter}` were run.")
     fusions = speedups(results, results.cases("fusion"), ["unfused"])
     if losing := dict.fromkeys(f"`{case.op}`" for case, gain in fusions.items() if gain < 1):
-        notes.append(f"Fusions that lose to their unfused steps: {', '.join(losing)}.")
+        notes.append(f"Fusions that lose to their unfused passes: {', '.join(losing)}.")
     errors: dict[str, list[Timing]] = {}
     counts: Counter[tuple[str, str]] = Counter()
     for case, timings in results.timings.items():
@@ -90,7 +90,7 @@ def details(results: Results) -> str:
     topics = dict.fromkeys(case.topic for case in results.timings)
     return paragraphs(
         "Times are microseconds per call, and GB/s is fusenorm's. The ratio is over the fastest "
-        "library or, without one, over the plain loops or the unfused steps. A loss is in bold.",
+        "library or, without one, over the plain loops or the unfused passes. A loss is in bold.",
         *(_topic_table(results, topic) for topic in topics),
     )
 

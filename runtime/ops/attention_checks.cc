@@ -56,8 +56,8 @@ void AddHeads(Operands& operands, const char* name, fusenorm_heads& heads, const
   if (outer.count == 1) outer.stride = 0;
   if (outer.count > 1 && outer.stride / info.alignment < units) {
     Fail(FUSENORM_INVALID_ARGUMENT,
-         "%s.stride is %zu bytes and its head_stride %zu: one must step over all of the other",
-         name, heads.stride, heads.head_stride);
+         "%s.stride is %zu bytes and its head_stride %zu: one must span all of the other", name,
+         heads.stride, heads.head_stride);
   }
   operands.AddInput(name, heads.data, {info.name, 1, info.alignment, info.alignment}, outer.count,
                     units, outer.stride);

@@ -35,11 +35,11 @@ class ChannelNorm {
         nanos_(call.batch * call.channels * call.spatial / (call.silu ? 2 : 7)),
         threads_(ThreadsFor(pool, nanos_)) {
     // The widest set ranges that give each thread a piece, since wide ones read memory best.
-    const size_t step = last_ ? std::max<size_t>(1, kMinColumns / call.set_channels) : 1;
+    const size_t unit = last_ ? std::max<size_t>(1, kMinColumns / call.set_channels) : 1;
     range_sets_ = last_ ? std::min(sets_per_sample_, simd::kMaxSets) : 1;
-    if (SetRanges() * pieces_ < threads_ && range_sets_ > step) {
+    if (SetRanges() * pieces_ < threads_ && range_sets_ > unit) {
       const size_t per_sample = DivCeil(threads_, Samples() * pieces_);
-      range_sets_ = std::max(step, sets_per_sample_ / per_sample / step * step);
+      range_sets_ = std::max(unit, sets_per_sample_ / per_sample / unit * unit);
     }
   }
 
@@ -84,9 +84,9 @@ class ChannelNorm {
 
   // Past the cache it goes from the end, since that is what the cache still holds.
   void Apply(SetRange set_range, Range pieces, const Moments* moments) const {
-    const size_t step = call_.stream ? kMaxPieces / 8 : kMaxPieces;
+    const size_t at_once = call_.stream ? kMaxPieces / 8 : kMaxPieces;
     for (size_t end = pieces.end, begin = 0; end > pieces.begin; end = begin) {
-      begin = end - std::min(step, end - pieces.begin);
+      begin = end - std::min(at_once, end - pieces.begin);
       kernels_.apply(call_, set_range, PieceStart(begin), PieceStart(end), moments);
     }
   }

@@ -18,10 +18,10 @@ using simd::NormCall;
 
 // A lower estimate, from cache-resident calls on one AVX2 core.
 size_t EstimatedNanos(const NormCall& call) {
-  const size_t steps = 2 + (call.kind == FUSENORM_LAYER_NORM ? 1 : 0) +
-                       (call.residual.data != nullptr ? 2 : 0) + (call.x_norm != 0 ? 1 : 0) +
-                       (call.gate.data != nullptr ? 8 : 0) + (IsFloat(call.y.type) ? 0 : 2);
-  return call.rows * call.cols / 20 * steps;
+  const size_t passes = 2 + (call.kind == FUSENORM_LAYER_NORM ? 1 : 0) +
+                        (call.residual.data != nullptr ? 2 : 0) + (call.x_norm != 0 ? 1 : 0) +
+                        (call.gate.data != nullptr ? 8 : 0) + (IsFloat(call.y.type) ? 0 : 2);
+  return call.rows * call.cols / 20 * passes;
 }
 
 // Collects the first row whose NaN the output cannot show.

@@ -1,4 +1,4 @@
-// The executor's small steps over float32 rows, sharded. The caller has checked the arguments.
+// The executor's small ops over float32 rows, sharded. The caller has checked the arguments.
 
 #ifndef FUSENORM_RUNTIME_OPS_POINTWISE_H_
 #define FUSENORM_RUNTIME_OPS_POINTWISE_H_

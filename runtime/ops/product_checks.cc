@@ -116,7 +116,7 @@ ProductCall OutlineWith(const fusenorm_product_args& args, const simd::Matrix& w
           .gated = args.gate != nullptr,
           .bias = args.bias,
           .gate_bias = args.gate_bias,
-          .activation = static_cast<simd::Activation>(args.activation),
+          .activation = args.activation,
           .cap = args.activation == FUSENORM_APPLY_CLAMPED_SWIGLU ? args.limit : args.soft_cap,
           .rows = args.rows,
           .x = args.x,

@@ -19,7 +19,7 @@ struct BytePair {
 };
 
 // The depth that is taken apart at once, in eights of codes.
-inline constexpr size_t kByteSteps = 16;
+inline constexpr size_t kByteTurns = 16;
 
 // From a vector with the first two words of both, and one with their last two.
 HWY_INLINE BytePair BytesOf(Words first, Words last) {
@@ -28,12 +28,12 @@ HWY_INLINE BytePair BytesOf(Words first, Words last) {
           Words(vreinterpretq_u32_u8(vtrn2q_u8(a, b)))};
 }
 
-// Calls take(pair, first, last) for four rows. Each vector at `from`, which lie `step` apart, has
+// Calls take(pair, first, last) for four rows. Each vector at `from`, which lie `stride` apart, has
 // four words of a row or, kAcross, one word of them all.
 template <bool kAcross, class Take>
-HWY_INLINE void ForEachPair(const uint32_t* from, size_t step, const Take& take) {
+HWY_INLINE void ForEachPair(const uint32_t* from, size_t stride, const Take& take) {
   const auto v =
-      WordsFrom<4>([&](size_t i) FUSENORM_LAMBDA { return hn::LoadU(du, from + i * step); });
+      WordsFrom<4>([&](size_t i) FUSENORM_LAMBDA { return hn::LoadU(du, from + i * stride); });
   if constexpr (kAcross) {
     take(0, hn::InterleaveLower(du, v[0], v[1]), hn::InterleaveLower(du, v[2], v[3]));
     take(1, hn::InterleaveUpper(du, v[0], v[1]), hn::InterleaveUpper(du, v[2], v[3]));
@@ -45,14 +45,14 @@ HWY_INLINE void ForEachPair(const uint32_t* from, size_t step, const Take& take)
 
 // Four rows by eight queries. Each sum takes three registers, for the three places of its terms.
 HWY_INLINE void MultiplyByteTile(const BytePair (*x)[2], const Ints (&starts)[2],
-                                 const BytePair (*queries)[4], size_t steps, bool resumes,
+                                 const BytePair (*queries)[4], size_t turns, bool resumes,
                                  int32_t* sums) {
   Ints ones[2][4], bytes[2][4], shorts[2][4];
   ForEachSum<2, 4>([&](size_t r, size_t q) FUSENORM_LAMBDA {
     ones[r][q] = starts[r];
     bytes[r][q] = shorts[r][q] = hn::Zero(di);
   });
-  const auto* end = x + steps;
+  const auto* end = x + turns;
   do {
     ForEachSum<4, 2>([&](size_t q, size_t r) FUSENORM_LAMBDA {
       const BytePair &row = (*x)[r], &query = (*queries)[q];
@@ -76,11 +76,11 @@ HWY_INLINE void MultiplyByteTile(const BytePair (*x)[2], const Ints (&starts)[2]
 
 template <bool kTransposed>
 void MultiplyInBytes(const ShortProduct& given) {
-  const auto [x, rows, x_step, panel, words, queries, sums] = given;
-  BytePair of_queries[kGroupQueries / 8][kByteSteps][4], of_rows[kByteSteps][2];
-  for (size_t first = 0; first < words; first += 4 * kByteSteps) {
-    const size_t steps = std::min(kByteSteps, (words - first) / 4);
-    for (size_t i = 0; i < steps; ++i) {
+  const auto [x, rows, x_stride, panel, words, queries, sums] = given;
+  BytePair of_queries[kGroupQueries / 8][kByteTurns][4], of_rows[kByteTurns][2];
+  for (size_t first = 0; first < words; first += 4 * kByteTurns) {
+    const size_t turns = std::min(kByteTurns, (words - first) / 4);
+    for (size_t i = 0; i < turns; ++i) {
       for (size_t query = 0; query < queries; query += 4) {
         ForEachPair<true>(panel + (first + 4 * i) * kGroupQueries + query, kGroupQueries,
                           [&](size_t pair, Words a, Words b) FUSENORM_LAMBDA {
@@ -91,13 +91,13 @@ void MultiplyInBytes(const ShortProduct& given) {
       }
     }
     for (size_t row = 0; row < rows; row += 4) {
-      const size_t word_step = kTransposed ? kShortUnit : 1;
+      const size_t word_stride = kTransposed ? kShortUnit : 1;
       const uint32_t* own =
-          x + (kTransposed ? row / kShortUnit * x_step + row % kShortUnit : row * x_step);
+          x + (kTransposed ? row / kShortUnit * x_stride + row % kShortUnit : row * x_stride);
       Ints starts[2] = {hn::Zero(di), hn::Zero(di)};
-      for (size_t i = 0; i < steps; ++i) {
+      for (size_t i = 0; i < turns; ++i) {
         ForEachPair<kTransposed>(
-            own + (first + 4 * i) * word_step, kTransposed ? kShortUnit : x_step,
+            own + (first + 4 * i) * word_stride, kTransposed ? kShortUnit : x_stride,
             [&](size_t pair, Words a, Words b) FUSENORM_LAMBDA {
               of_rows[i][pair] = BytesOf(a, b);
               starts[pair] =
@@ -109,7 +109,7 @@ void MultiplyInBytes(const ShortProduct& given) {
       for (size_t pair = 0; pair < 2; ++pair)
         starts[pair] = hn::ShiftLeft<7>(hn::Add(starts[pair], hn::Shuffle2301(starts[pair])));
       for (size_t query = 0; query < queries; query += 8) {
-        MultiplyByteTile(of_rows, starts, of_queries[query / 8], steps, first != 0,
+        MultiplyByteTile(of_rows, starts, of_queries[query / 8], turns, first != 0,
                          sums + row * kGroupQueries + query);
       }
     }

@@ -260,7 +260,7 @@ class ShortAttention {
           .RoundToLength(1, keys_ + at * layout_.depth / 2, block_.key_units + at,
                          block_.key_lengths + at);
       widen(v_, call_.value_dim)
-          .RoundToLargest(values_ + at / 2 * kShortUnit, kValuesStep, block_.largest_values + at,
+          .RoundToLargest(values_ + at / 2 * kShortUnit, kValuesStride, block_.largest_values + at,
                           block_.faint_values + at);
     }
   }
@@ -311,7 +311,7 @@ class ShortAttention {
       hn::Store(found.unit, df, block_.sum_units + r);
     }
     kernels_.multiply_transposed({values_ + first / 2 * kShortUnit,
-                                  RoundUp(call_.value_dim, kShortUnit), kValuesStep,
+                                  RoundUp(call_.value_dim, kShortUnit), kValuesStride,
                                   block_.weights[0], (end - first) / 2, lanes, products_});
   }
 
@@ -376,7 +376,7 @@ class ShortAttention {
     }
   }
 
-  static constexpr size_t kValuesStep = kKeyBlock / 2 * kShortUnit;
+  static constexpr size_t kValuesStride = kKeyBlock / 2 * kShortUnit;
 
   const ShortKernels& kernels_ = ActiveShortKernels();
   const AttentionCall& call_;

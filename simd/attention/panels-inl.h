@@ -15,7 +15,7 @@ FUSENORM_BEGIN_TARGET
 inline constexpr size_t kKeyDepth = 64;
 
 // Fetches a head's rows bit by bit. Decoding waits for memory, and the wait hides the arithmetic
-// only if every loop takes its share: half for a step of packing, and half for that of a tile.
+// only if every loop takes its share: half for a turn of packing, and half for that of a tile.
 struct RowsAhead {
   // From `token` on, if there is one.
   HWY_INLINE RowsAhead(const HeadRows& rows, size_t token)
@@ -23,7 +23,7 @@ struct RowsAhead {
         token(std::min(token, rows.count - 1)),
         row(rows.At(this->token)),
         row_bytes(rows.bytes),
-        step(token < rows.count
+        pace(token < rows.count
                  ? DivCeil(InfoOf(rows.type).BytesOf(kChunk) * kPanelCols, 2 * kChunk)
                  : 0) {}
 
@@ -31,25 +31,25 @@ struct RowsAhead {
   size_t token;
   const std::byte* row;
   size_t row_bytes;
-  size_t step;
+  size_t pace;
   size_t offset = 0;
 };
 
-HWY_INLINE void FetchStep(RowsAhead& ahead) {
+HWY_INLINE void FetchAhead(RowsAhead& ahead) {
   Prefetch(reinterpret_cast<uintptr_t>(ahead.row) + ahead.offset);
-  ahead.offset += ahead.step;
+  ahead.offset += ahead.pace;
   if (ahead.offset < ahead.row_bytes) return;
   ahead.offset = 0;
   if (++ahead.token < ahead.rows->count) ahead.row = ahead.rows->At(ahead.token);
 }
 
 struct NothingAhead {};
-HWY_INLINE void FetchStep(NothingAhead& /*ahead*/) {}
+HWY_INLINE void FetchAhead(NothingAhead& /*ahead*/) {}
 
 // For each chunk of values that is packed.
 HWY_INLINE void FetchForChunks(RowsAhead& ahead, size_t chunks) {
   FUSENORM_UNROLL
-  for (size_t i = 0; i < chunks * kChunk / kPanelCols; ++i) FetchStep(ahead);
+  for (size_t i = 0; i < chunks * kChunk / kPanelCols; ++i) FetchAhead(ahead);
 }
 
 // Where a chunk's panels of [depth, kPanelCols] keep column `col` at depth `k`.
@@ -110,7 +110,7 @@ HWY_INLINE void TransposeStrip(const T* const* rows, size_t col, float* panels) 
 // nearest `readable` key stands in for any other.
 template <class T>
 HWY_NOINLINE void PackKeysOf(const HeadRows& k, size_t first, Range readable, Range depth,
-                             [[maybe_unused]] RowsAhead& stepped, float* panels) {
+                             [[maybe_unused]] RowsAhead& moving, float* panels) {
   const T* rows[kChunk];
   for (size_t i = 0; i < kChunk; ++i) {
     const size_t key = std::clamp(first + i, readable.begin, readable.end - 1);
@@ -118,12 +118,12 @@ HWY_NOINLINE void PackKeysOf(const HeadRows& k, size_t first, Range readable, Ra
   }
   size_t col = 0;
 #if !FUSENORM_SCALAR
-  RowsAhead ahead = stepped;
+  RowsAhead ahead = moving;
   for (; col + 16 / sizeof(T) <= depth.size(); col += 16 / sizeof(T)) {
     FetchForChunks(ahead, 16 / sizeof(T));
     TransposeStrip(rows, col, panels);
   }
-  stepped = ahead;
+  moving = ahead;
 #endif
   for (; col < depth.size(); ++col) {
     for (size_t i = 0; i < kChunk; ++i) panels[InPanels(kKeyDepth, col, i)] = ToFloat(rows[i][col]);
@@ -157,9 +157,9 @@ HWY_INLINE void PackKeys(const HeadRows& k, size_t first, Range readable, Range 
 
 // Up to a chunk of columns of some values of one key block, as panels of [kKeyBlock, kPanelCols].
 // Returns whether all are finite.
-inline HWY_NOINLINE bool PackFloatValues(HeadRows v, Range keys, Range cols, RowsAhead& stepped,
+inline HWY_NOINLINE bool PackFloatValues(HeadRows v, Range keys, Range cols, RowsAhead& moving,
                                          float* panels) {
-  RowsAhead ahead = stepped;
+  RowsAhead ahead = moving;
   auto bits = hn::Zero(df);
   const auto pack = [&](size_t count) FUSENORM_LAMBDA {
     for (size_t key = keys.begin; key < keys.end; ++key) {
@@ -173,7 +173,7 @@ inline HWY_NOINLINE bool PackFloatValues(HeadRows v, Range keys, Range cols, Row
     }
   };
   cols.size() == kChunk ? pack(kChunk) : pack(cols.size() % kChunk);
-  stepped = ahead;
+  moving = ahead;
   return hn::AllFalse(df, hn::IsNaN(bits));
 }
 

@@ -72,16 +72,16 @@ HWY_INLINE LaneSoftmaxes WeighLanesOf(const LaneScores& given, const float* larg
     }
   }
 
-  const Floats step = hn::Max(hn::Mul(all, hn::Set(df, 1 / kAllWeights)),
-                              hn::Mul(most, hn::Set(df, 1 / kLargestWeight)));
-  const Floats factor = hn::Div(hn::Set(df, 1), step);
+  const Floats quantum = hn::Max(hn::Mul(all, hn::Set(df, 1 / kAllWeights)),
+                                 hn::Mul(most, hn::Set(df, 1 / kLargestWeight)));
+  const Floats factor = hn::Div(hn::Set(df, 1), quantum);
   for (size_t key = 0; key < keys; key += 2, weights += kGroupQueries) {
     const float* at = floats + key * kGroupQueries;
     hn::Store(PairOfCodes(hn::Load(df, at), factor, hn::Load(df, at + kGroupQueries), factor), du,
               weights);
   }
   return {kPlain ? hn::Mul(peak, query_units) : peak, total,
-          hn::Mul(step, hn::Set(df, 1 / kLargestValue))};
+          hn::Mul(quantum, hn::Set(df, 1 / kLargestValue))};
 }
 
 // The weights are words of two keys, as [keys / 2, kGroupQueries]. Each has its value's size in it.

@@ -20,8 +20,8 @@ inline constexpr size_t kShortUnit = 16;
 struct ShortProduct {
   const uint32_t* x;
   size_t rows;
-  size_t x_step;  // Words from one row to the next or, if transposed, from one unit of rows to the
-                  // next.
+  size_t x_stride;  // Words from one row to the next or, if transposed, from one unit of rows to
+                    // the next.
   const uint32_t* panel;
   size_t words;  // A multiple of 8.
   size_t queries;

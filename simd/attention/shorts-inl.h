@@ -72,9 +72,10 @@ class WidenedRows {
     }
   }
 
-  // For a strip of values, as [units of columns, step, kShortUnit] words, each of two keys. A row's
-  // `faint` is how many of its values are far below its largest, and not 0; or else kUnfit.
-  HWY_INLINE void RoundToLargest(uint32_t* words, size_t step, float* largest, float* faint) const {
+  // For a strip of values, as [units of columns, stride, kShortUnit] words, each of two keys. A
+  // row's `faint` is how many of its values are far below its largest, and not 0; or else kUnfit.
+  HWY_INLINE void RoundToLargest(uint32_t* words, size_t stride, float* largest,
+                                 float* faint) const {
     for (size_t r = 0; r < kStripKeys; ++r) {
       Magnitudes lanes = hn::Zero(di);
       for (size_t col = 0; col < rows_.stride; col += kChunk)
@@ -112,7 +113,7 @@ class WidenedRows {
         for (size_t i = 0; i < kShortUnit; i += kLanes) {
           hn::Store(
               PairOfCodes(Widen(rows_[r] + col + i), first, Widen(rows_[r + 1] + col + i), second),
-              du, words + col / kShortUnit * step + i);
+              du, words + col / kShortUnit * stride + i);
         }
       }
     }

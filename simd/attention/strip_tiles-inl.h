@@ -17,7 +17,7 @@ inline constexpr size_t kWidest = 576;
 template <class Strip>
 HWY_INLINE void FetchChunk(Lookahead& ahead) {
   Prefetch(reinterpret_cast<const void*>(ahead.address), 0, Strip::kChunkBytes);
-  ahead.address += ahead.step;
+  ahead.address += ahead.pace;
 }
 
 // Within each 16 bytes: the sums of a's and of b's lanes that are half of those bytes apart, in
@@ -96,10 +96,9 @@ HWY_INLINE void AddCodes(Q8Strip k, size_t key, const float* q, size_t dim, size
 
 // A strip's scores, for kRows queries that are `dim` apart.
 template <size_t kRows, class Strip>
-HWY_NOINLINE void ScoreTile(Strip k, const float* q, size_t dim, float* scores,
-                            Lookahead& stepped) {
+HWY_NOINLINE void ScoreTile(Strip k, const float* q, size_t dim, float* scores, Lookahead& moving) {
   constexpr bool kRounded = kMultipliesCodes && std::is_same_v<Strip, Q8Strip>;
-  Lookahead ahead = stepped;
+  Lookahead ahead = moving;
   for (size_t key = 0; key < kStripKeys; key += 4) {
     Eighths halved[2][kRows][kParts];
     FUSENORM_UNROLL
@@ -132,13 +131,13 @@ HWY_NOINLINE void ScoreTile(Strip k, const float* q, size_t dim, float* scores,
                 scores + r * kKeyBlock + key);
     }
   }
-  stepped = ahead;
+  moving = ahead;
 }
 
 // What each of a strip's values is multiplied by, for each of kRows queries: its weight.
 template <size_t kRows, class Strip>
 struct Factors {
-  static constexpr size_t kStep = kKeyBlock;  // From one query's to the next.
+  static constexpr size_t kStride = kKeyBlock;  // From one query's to the next.
 
   HWY_INLINE Factors(Strip /*v*/, const float* weights, size_t /*dim*/) : weights(weights) {}
   HWY_INLINE const float* OfChunk(size_t /*chunk*/) const { return weights; }
@@ -153,7 +152,7 @@ struct Factors {
 // With the units in the weights, the codes need no multiplication of their own.
 template <size_t kRows>
 struct Factors<kRows, Q8Strip> {
-  static constexpr size_t kStep = kStripKeys;
+  static constexpr size_t kStride = kStripKeys;
 
   HWY_INLINE Factors(Q8Strip v, const float* weights, size_t dim) {
     F16 units[kWidest / kChunk][kStripKeys];
@@ -167,7 +166,7 @@ struct Factors<kRows, Q8Strip> {
       ForEachSum<kRows, kStripKeys / kLanes>([&](size_t r, size_t k) FUSENORM_LAMBDA {
         hn::Store(
             hn::Mul(Widen(weights + r * kKeyBlock + k * kLanes), Widen(units[chunk] + k * kLanes)),
-            df, all[chunk] + r * kStep + k * kLanes);
+            df, all[chunk] + r * kStride + k * kLanes);
       });
     }
   }
@@ -177,18 +176,18 @@ struct Factors<kRows, Q8Strip> {
     return chunk.Codes(i);
   }
 
-  HWY_ALIGN float all[kWidest / kChunk][kRows * kStep];
+  HWY_ALIGN float all[kWidest / kChunk][kRows * kStride];
 };
 
 // Adds a strip's values, weighted, to the sums of kRows queries.
 template <size_t kRows, class Strip>
 HWY_NOINLINE void SumTile(Strip v, const float* weights, size_t dim, float* sums,
-                          Lookahead& stepped) {
+                          Lookahead& moving) {
   // A chunk, unless its sums would fill the registers.
   constexpr size_t kWide = kRows * kVectors > (HWY_ARCH_X86 ? 12 : 24) ? kVectors / 2 : kVectors;
   using Weights = Factors<kRows, Strip>;
   const Weights all(v, weights, dim);
-  Lookahead ahead = {stepped.address, DivCeil(stepped.step * kWide, kVectors)};
+  Lookahead ahead = {moving.address, DivCeil(moving.pace * kWide, kVectors)};
   for (size_t index = 0; index < dim / kChunk; ++index) {
     const float* factors = all.OfChunk(index);
     FUSENORM_UNROLL
@@ -203,7 +202,7 @@ HWY_NOINLINE void SumTile(Strip v, const float* weights, size_t dim, float* sums
         FetchChunk<Strip>(ahead);
         const auto chunk = v.ChunkAt(df, key, index);
         const auto add = [&](size_t r, size_t j) FUSENORM_LAMBDA {
-          acc[r][j] = InRegister(Fma(hn::Set(df, factors[r * Weights::kStep + key]),
+          acc[r][j] = InRegister(Fma(hn::Set(df, factors[r * Weights::kStride + key]),
                                      Weights::Load(chunk, part + j * kLanes), acc[r][j]));
         };
         // The fewer of the two kinds of operand stay in registers.
@@ -217,7 +216,7 @@ HWY_NOINLINE void SumTile(Strip v, const float* weights, size_t dim, float* sums
                                    FUSENORM_LAMBDA { hn::StoreU(acc[r][j], df, sum_at(r, j)); });
     }
   }
-  stepped.address = ahead.address;
+  moving.address = ahead.address;
 }
 
 FUSENORM_END_TARGET

@@ -184,24 +184,24 @@ HWY_NOINLINE void WriteUsualRows(const BackwardCall& call, size_t row, const Row
           *weight = RowOf<T>(call.weight, 0);
   const T* dsum = kHasDsum ? RowOf<T>(call.dsum, row) : nullptr;
   T* dx = RowOf<T>(call.dx, row);
-  const size_t x_step = call.x.stride / sizeof(T), dy_step = call.dy.stride / sizeof(T);
-  const size_t dsum_step = call.dsum.stride / sizeof(T), dx_step = call.dx.stride / sizeof(T);
+  const size_t x_stride = call.x.stride / sizeof(T), dy_stride = call.dy.stride / sizeof(T);
+  const size_t dsum_stride = call.dsum.stride / sizeof(T), dx_stride = call.dx.stride / sizeof(T);
   float *dweight = call.WeightSums(row / kPieceRows), *dbias = call.BiasSums(row / kPieceRows);
   for (size_t i = 0, cols = call.cols; i != cols; i += kLanes) {
     const Floats w = Widen(weight + i);
     Floats weight_sum = Widen(dweight + i), bias_sum = kCentred ? Widen(dbias + i) : w;
     const auto dx_of = [&](const RowTerms& t, size_t r) FUSENORM_LAMBDA {
-      const Floats shift = hn::Set(df, t.scale.shift), of_y = Widen(dy + r * dy_step + i);
-      const Floats z = Normalized<kCentred, false>(Widen(x + r * x_step + i), shift,
+      const Floats shift = hn::Set(df, t.scale.shift), of_y = Widen(dy + r * dy_stride + i);
+      const Floats z = Normalized<kCentred, false>(Widen(x + r * x_stride + i), shift,
                                                    hn::Set(df, t.scale.factor), shift);
       weight_sum = Fma(of_y, z, weight_sum);
       bias_sum = hn::Add(of_y, bias_sum);
       return DxOf<kCentred>(t, z, hn::Mul(of_y, w),
-                            kHasDsum ? Widen(dsum + r * dsum_step + i) : hn::Set(df, -0.0f));
+                            kHasDsum ? Widen(dsum + r * dsum_stride + i) : hn::Set(df, -0.0f));
     };
     const Floats of_first = dx_of(first, 0), of_second = dx_of(second, 1);
     Narrow(of_first, dx + i);
-    Narrow(of_second, dx + dx_step + i);
+    Narrow(of_second, dx + dx_stride + i);
     Narrow(weight_sum, dweight + i);
     if (kCentred) Narrow(bias_sum, dbias + i);
   }

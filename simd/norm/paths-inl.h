@@ -19,7 +19,7 @@ bool DirectRows(float type, const NormCall& call, size_t begin, size_t end);
 bool DirectRows(Bf16 type, const NormCall& call, size_t begin, size_t end);
 bool DirectRows(F16 type, const NormCall& call, size_t begin, size_t end);
 
-// For a lone row that needs more than the usual steps, from its sum.
+// For a lone row that needs more than the usual work, from its sum.
 [[gnu::cold]] fusenorm_status FinishLoneRow(const LoneRow& row, const void* s, void* y);
 
 extern const LoneKernels kLoneF32, kLoneF16, kLoneBf16;

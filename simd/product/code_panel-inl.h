@@ -173,7 +173,7 @@ HWY_INLINE void MultiplyCodeTile(const PanelVector<kCoding>* panel, size_t depth
       SpanSums<kCoding, kSpan, 1, kRows, kWide, TileDot<kCoding>> sums(x, span);
       FUSENORM_ROLLED
       for (size_t i = 0; i < kSpan / kChunk; ++i) {
-        if (first == 0 && fetch.step != 0) FetchChunk<kTileFetchBytes<kCoding>>(fetch);
+        if (first == 0 && fetch.pace != 0) FetchChunk<kTileFetchBytes<kCoding>>(fetch);
         sums.AddChunk(
             i, [&](size_t v, size_t q) FUSENORM_LAMBDA { return own[v].operands[span + i][q]; },
             [&](size_t v, size_t half) FUSENORM_LAMBDA { return own[v].factors[span + i][half]; });

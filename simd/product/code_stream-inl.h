@@ -85,7 +85,7 @@ class SingleFile {
     using Sink = StreamSink<Format::kCoding, 1, kRows, SingleFile>;
     constexpr size_t kBlock = Format::kCoding.block, kBytes = InfoOf(Format::kType).bytes;
     const size_t blocks = weights.depth / kBlock, strip_bytes = kLanes * weights.stride;
-    const size_t step =
+    const size_t pace =
         IsOneRun(weights.stride, blocks * kBytes) ? DivCeil(strip_bytes, blocks) : 0;
     for (size_t output = 0; output < outputs; output += kLanes) {
       const std::byte* strip = weights.data + output * weights.stride;
@@ -102,7 +102,7 @@ class SingleFile {
           Sink sink(rows, span, place);
           Format::Decode(lanes, sink);
           lanes.Advance(kBytes);
-          place.fetched_ += step;
+          place.fetched_ += pace;
         }
       }
       ForEachSum<kRows, 1>([&](size_t r, size_t)
@@ -142,7 +142,7 @@ class Abreast {
     const bool in_order =
         IsOneRun(weights.stride, blocks * kBytes) && 3 * strip_bytes <= CpuCaches().first;
     const size_t within = std::min(blocks, DivCeil(kLeastAhead / kFours, 4 * kBytes) * 4);
-    const size_t step = in_order ? DivCeil(strip_bytes, DivCeil(blocks, 4)) : 4 * kBytes;
+    const size_t pace = in_order ? DivCeil(strip_bytes, DivCeil(blocks, 4)) : 4 * kBytes;
     for (size_t output = 0; output < outputs; output += kFours) {
       const std::byte* strip = weights.data + output * weights.stride;
       const auto address = reinterpret_cast<uintptr_t>(strip);
@@ -156,7 +156,7 @@ class Abreast {
       place.apart_ = in_order ? 4 * kBytes : weights.stride;
       RowLanes lanes(strip, weights.stride, outputs - output, kBytes);
       const auto* rows = reinterpret_cast<const typename Sink::Row*>(x.data);
-      for (place.left_ = blocks;; place.left_ -= 4, place.fetched_ += step, rows += kRows) {
+      for (place.left_ = blocks;; place.left_ -= 4, place.fetched_ += pace, rows += kRows) {
         if (HWY_UNLIKELY(place.left_ < 4)) lanes.KeepOnly(place.left_);
         if (!in_order && within - place.left_ < 4) place.fetched_ = address + strip_bytes;
         Sink sink(rows, 0, place);

@@ -136,10 +136,10 @@ void PrepareCodes(const void* values, size_t count, std::byte* to) {
     const size_t lane = b % kAbreast, span = b / kAbreast, first = span * kSpan;
     if constexpr (kAbreast == 1) {
       const hn::CappedTag<int8_t, kSpan> d;
-      constexpr size_t kStep = hn::MaxLanes(d);
-      ForEachSum<kParts, kSpan / kStep>([&](size_t part, size_t i) FUSENORM_LAMBDA {
-        hn::StoreU(Dot<kCoding>::Part(hn::LoadU(d, from.codes + i * kStep), part), d,
-                   reinterpret_cast<int8_t*>(row.quads[part]) + first + i * kStep);
+      constexpr size_t kAtOnce = hn::MaxLanes(d);
+      ForEachSum<kParts, kSpan / kAtOnce>([&](size_t part, size_t i) FUSENORM_LAMBDA {
+        hn::StoreU(Dot<kCoding>::Part(hn::LoadU(d, from.codes + i * kAtOnce), part), d,
+                   reinterpret_cast<int8_t*>(row.quads[part]) + first + i * kAtOnce);
       });
     }
     row.scales[span].at[lane] = std::bit_cast<uint32_t>(ScaleOf(from));

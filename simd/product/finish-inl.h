@@ -13,7 +13,7 @@ FUSENORM_BEGIN_TARGET
 
 // `sums` is [chunks, rows, kChunk], and the gate's lie `to_gate` further on. Outputs that are still
 // to be quantized replace their sums.
-template <Activation kActivation>
+template <fusenorm_function kActivation>
 void ApplyWith(const ProductCall& call, float* sums, size_t to_gate, Range rows, Range chunks) {
   const bool gated = call.gated;
   const float cap = call.cap;
@@ -62,22 +62,22 @@ inline void QuantizeOutputs(const ProductCall& call, const float* outputs, Range
 HWY_INLINE void ApplyToSums(const ProductCall& call, float* sums, size_t to_gate, Range rows,
                             Range chunks) {
   switch (call.activation) {
-    case Activation::kNone:
-      return ApplyWith<Activation::kNone>(call, sums, to_gate, rows, chunks);
-    case Activation::kGelu:
-      return ApplyWith<Activation::kGelu>(call, sums, to_gate, rows, chunks);
-    case Activation::kGeluTanh:
-      return ApplyWith<Activation::kGeluTanh>(call, sums, to_gate, rows, chunks);
-    case Activation::kQuickGelu:
-      return ApplyWith<Activation::kQuickGelu>(call, sums, to_gate, rows, chunks);
-    case Activation::kSilu:
-      return ApplyWith<Activation::kSilu>(call, sums, to_gate, rows, chunks);
-    case Activation::kRelu:
-      return ApplyWith<Activation::kRelu>(call, sums, to_gate, rows, chunks);
-    case Activation::kSoftCap:
-      return ApplyWith<Activation::kSoftCap>(call, sums, to_gate, rows, chunks);
-    case Activation::kClampedSwiglu:
-      return ApplyWith<Activation::kClampedSwiglu>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_NOTHING:
+      return ApplyWith<FUSENORM_APPLY_NOTHING>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_GELU:
+      return ApplyWith<FUSENORM_APPLY_GELU>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_GELU_TANH:
+      return ApplyWith<FUSENORM_APPLY_GELU_TANH>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_QUICK_GELU:
+      return ApplyWith<FUSENORM_APPLY_QUICK_GELU>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_SILU:
+      return ApplyWith<FUSENORM_APPLY_SILU>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_RELU:
+      return ApplyWith<FUSENORM_APPLY_RELU>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_SOFT_CAP:
+      return ApplyWith<FUSENORM_APPLY_SOFT_CAP>(call, sums, to_gate, rows, chunks);
+    case FUSENORM_APPLY_CLAMPED_SWIGLU:
+      return ApplyWith<FUSENORM_APPLY_CLAMPED_SWIGLU>(call, sums, to_gate, rows, chunks);
   }
 }
 

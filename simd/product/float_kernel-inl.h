@@ -30,7 +30,7 @@ class FloatKernelOf {
   static constexpr size_t kChunkTerms = kChunk * kInputBytes / 4;
   static constexpr size_t kSlabTerms = kSlabChunks * kChunkTerms;
   static constexpr size_t kTileChains = Terms::kTileChains;
-  // With gaps, or the words of one step would compete for a set of the cache.
+  // With gaps, or the words of one turn would compete for a set of the cache.
   static constexpr size_t kChainStride = kSlabTerms / kTileChains + 2;
   static constexpr size_t kVectorWords = kTileChains * kChainStride;
   static constexpr size_t kTileFetchBytes = kSlab * kWeightBytes + kCacheLineBytes;
@@ -80,15 +80,15 @@ class FloatKernelOf {
   // The rows of weights over whole chunks, up to a slab.
   template <size_t kRows>
   static HWY_INLINE void StreamSlab(const std::byte* const* rows, size_t depth, const std::byte* x,
-                                    size_t row_step, float* stored, Fetch fetch, size_t apart) {
+                                    size_t row_stride, float* stored, Fetch fetch, size_t apart) {
     Floats chains[kRows][kWide];
     ForEachSum<kRows, kWide>([&](size_t r, size_t v)
                                  FUSENORM_LAMBDA { chains[r][v] = hn::Zero(df); });
-    for (size_t input = 0; input < depth; input += kChunk, fetch.address += fetch.step) {
+    for (size_t input = 0; input < depth; input += kChunk, fetch.address += fetch.pace) {
       const size_t offset = Opaque(input * kWeightBytes);
       const std::byte* inputs[kRows];
       ForEachSum<kRows, 1>([&](size_t r, size_t) FUSENORM_LAMBDA {
-        inputs[r] = Opaque(x + r * row_step + input * kInputBytes);
+        inputs[r] = Opaque(x + r * row_stride + input * kInputBytes);
       });
       FUSENORM_UNROLL
       for (size_t term = 0; term < kChunkTerms; term += 4) {
@@ -130,7 +130,7 @@ class FloatKernelOf {
     for (size_t output = 0; output < outputs; output += kOutputs) {
       const auto strip = reinterpret_cast<uintptr_t>(weights.data + output * weights.stride);
       const std::byte* inputs = x.data;
-      for (size_t first = 0; first < weights.depth; first += kSlab, inputs += x.part_step) {
+      for (size_t first = 0; first < weights.depth; first += kSlab, inputs += x.part_stride) {
         const size_t depth = std::min(kSlab, weights.depth - first);
         alignas(kCacheLineBytes) std::byte padded[kOutputs][kSlab * kWeightBytes];
         const std::byte* rows[kOutputs];
@@ -149,9 +149,10 @@ class FloatKernelOf {
                              kOutputs * kBytes}
                      : Fetch{strip + done + ahead, kBytes};
         ForEachTile<kRowsTogether>(x.rows, [&]<size_t kRows>(size_t r) FUSENORM_LAMBDA {
-          StreamSlab<kRows>(
-              rows, depth, inputs + r * x.row_step, x.row_step, SumOf(x.sums, x.rows, r, output),
-              {fetch.address, r == 0 ? fetch.step : 0}, in_order ? kBytes : weights.stride);
+          StreamSlab<kRows>(rows, depth, inputs + r * x.row_stride, x.row_stride,
+                            SumOf(x.sums, x.rows, r, output),
+                            {fetch.address, r == 0 ? fetch.pace : 0},
+                            in_order ? kBytes : weights.stride);
         });
       }
     }
@@ -190,7 +191,7 @@ class FloatKernelOf {
 
   template <size_t kRows>
   static HWY_INLINE void MultiplyTile(const Words* panel, size_t terms, const std::byte* x,
-                                      size_t row_step, float* stored, Fetch& fetch) {
+                                      size_t row_stride, float* stored, Fetch& fetch) {
     Floats waiting[2][kRows][kTileVectors];
     FUSENORM_UNROLL
     for (size_t chain = 0; chain < kTileChains; ++chain) {
@@ -199,27 +200,27 @@ class FloatKernelOf {
                                           FUSENORM_LAMBDA { sums[r][v] = hn::Zero(df); });
       const Words* operands = panel + chain * kChainStride;
       const std::byte* inputs = x + 4 * chain;
-      const auto step = [&](const auto& then) FUSENORM_LAMBDA {
+      const auto turn = [&](const auto& then) FUSENORM_LAMBDA {
         const auto weights = WordsFrom<kTileVectors>(
             [&](size_t v) FUSENORM_LAMBDA { return operands[v * kVectorWords]; });
         ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v) FUSENORM_LAMBDA {
-          sums[r][v] = Terms::Add(sums[r][v], weights[v], Broadcast(inputs + r * row_step));
+          sums[r][v] = Terms::Add(sums[r][v], weights[v], Broadcast(inputs + r * row_stride));
           then(r, v);
         });
       };
       // It fetches once for each chunk of a whole slab.
       for (size_t left = terms / kTileChains - 1; left != 0;) {
-        if (fetch.step != 0) FetchChunk<kTileFetchBytes>(fetch);
-        const size_t steps = std::min(left, kChunkTerms);
-        left -= steps;
+        if (fetch.pace != 0) FetchChunk<kTileFetchBytes>(fetch);
+        const size_t turns = std::min(left, kChunkTerms);
+        left -= turns;
         FUSENORM_ROLLED
-        for (const Words* end = operands + steps; operands != end;
+        for (const Words* end = operands + turns; operands != end;
              ++operands, inputs += 4 * kTileChains) {
-          step([](size_t, size_t) FUSENORM_LAMBDA {});
+          turn([](size_t, size_t) FUSENORM_LAMBDA {});
         }
       }
       // Each sum is stored as it ends, since a run of stores would hold up the next chain.
-      step([&](size_t r, size_t v) FUSENORM_LAMBDA {
+      turn([&](size_t r, size_t v) FUSENORM_LAMBDA {
         Floats sum = chain % 2 == 0 ? sums[r][v] : hn::Add(waiting[chain / 2][r][v], sums[r][v]);
         if (chain == 3) sum = hn::Add(waiting[0][r][v], sum);
         if (chain + 1 == kTileChains) {
@@ -240,7 +241,8 @@ class FloatKernelOf {
     Fetch fetch = given;
     ForEachTile<kFloatTileRows>(x.rows, [&]<size_t kRows>(size_t first) FUSENORM_LAMBDA {
       MultiplyTile<kRows>(reinterpret_cast<const Words*>(panel), depth / kChunk * kChunkTerms,
-                          x.data + first * x.row_step, x.row_step, x.sums + first * kChunk, fetch);
+                          x.data + first * x.row_stride, x.row_stride, x.sums + first * kChunk,
+                          fetch);
     });
     given = fetch;
   }

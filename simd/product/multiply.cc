@@ -92,7 +92,7 @@ class Shard {
           from = converted_;
         }
         preparer_.prepare(from, std::min(left, values),
-                          prepared_ + part * x_.part_step + r * x_.row_step);
+                          prepared_ + part * x_.part_stride + r * x_.row_stride);
       }
     }
   }
@@ -157,8 +157,8 @@ class Shard {
   }
 
   HWY_INLINE InputRows InputsOf(const Strip& strip, Range rows, size_t slab) const {
-    return {rows.size(), x_.data + slab * x_.part_step + rows.begin * x_.row_step, x_.row_step,
-            x_.part_step, strip.sums + rows.begin * kChunk};
+    return {rows.size(), x_.data + slab * x_.part_stride + rows.begin * x_.row_stride,
+            x_.row_stride, x_.part_stride, strip.sums + rows.begin * kChunk};
   }
 
   HWY_INLINE void Multiply(const Strip& strip) const {
@@ -174,24 +174,24 @@ class Shard {
     const bool by_strip = (tiles < 4 * fetching_tiles ||
                            kernel_.panel_rows * matrix.stride <= CpuCaches().second / 8) &&
                           IsOneRun(matrix.stride, InfoOf(matrix.type).BytesOf(depth_.size()));
-    size_t tile_step = 0, decode_step = 0;
+    size_t tile_pace = 0, decode_pace = 0;
     if (by_strip) {
       const size_t bytes =
           DivCeil(kernel_.panel_rows * matrix.stride, DivCeil(depth_.size(), kChunk));
-      tile_step = std::min(kernel_.tiles.fetch_bytes, bytes / (tiles + 1));
-      decode_step = DivCeil(bytes - tiles * tile_step, vectors);
+      tile_pace = std::min(kernel_.tiles.fetch_bytes, bytes / (tiles + 1));
+      decode_pace = DivCeil(bytes - tiles * tile_pace, vectors);
     }
     Fetch fetch{strip.next, 0};
     for (size_t slab = 0; slab < slabs; ++slab) {
       const bool last = slab + 1 == slabs;
       size_t depth = 0;
-      fetch.step = decode_step;
+      fetch.pace = decode_pace;
       for (size_t v = 0; v < vectors; ++v) {
         const WeightRows weights = SlabOf(matrix, strip.first + v * kernel_.lanes, slab);
         kernel_.tiles.decode(weights, panel_ + v * kernel_.tiles.vector_bytes, fetch);
         depth = weights.depth;
       }
-      fetch.step = tile_step;
+      fetch.pace = tile_pace;
       if (!by_strip) {
         fetch = {
             last ? strip.next : AddressOf(matrix, strip.first, depth_.begin + (slab + 1) * kSlab),
@@ -209,7 +209,7 @@ class Shard {
         const size_t chunk = strip.first / kChunk;
         if (finishes) FetchOutputs(finished, chunk);
         kernel_.tiles.multiply(panel_, depth, InputsOf(strip, rows, slab), fetch);
-        if (!by_strip) fetch.step = 0;
+        if (!by_strip) fetch.pace = 0;
         if (!finishes) continue;
         float* sums = sums_ + ((chunk - chunks_.begin) * rows_.size() + rows.begin) * kChunk;
         Finish(call_, sums, MatrixSums(), finished, {chunk, chunk + 1});

@@ -34,10 +34,10 @@ const void* RunOf(const MatrixPart& part, size_t row, Range inputs, void* buffer
   const auto [data, type, stride] = part.values;
   const auto* bytes = static_cast<const std::byte*>(data);
   if (!part.transposed) return bytes + row * stride + InfoOf(type).BytesOf(inputs.begin);
-  VisitFloat(type, [&, step = stride]<class T>(T) {
+  VisitFloat(type, [&, apart = stride]<class T>(T) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       static_cast<T*>(buffer)[i] =
-          reinterpret_cast<const T*>(bytes + (inputs.begin + i) * step)[row];
+          reinterpret_cast<const T*>(bytes + (inputs.begin + i) * apart)[row];
     }
   });
   return buffer;

@@ -11,7 +11,7 @@
 #include <cstdint>
 #include <span>
 
-#include "simd/base/activation.h"
+#include "fusenorm/product.h"
 #include "simd/base/chunk.h"
 #include "simd/base/rounding.h"
 #include "simd/base/types.h"
@@ -38,10 +38,10 @@ struct Matrix {
 };
 
 // Memory that a kernel fetches as it goes: a few cache lines at `address` for each chunk of depth,
-// after which that moves on by `step`. It need not exist.
+// after which that moves on by `pace`. It need not exist.
 struct Fetch {
   uintptr_t address;
-  size_t step;
+  size_t pace;
 };
 
 // Some rows of weights, over a range of depth.
@@ -55,8 +55,8 @@ struct WeightRows {
 struct InputRows {
   size_t rows;
   const std::byte* data;  // Prepared, or for a kernel of floats perhaps as they are.
-  size_t row_step;        // Bytes.
-  size_t part_step;       // Bytes from one prepared part of a row to the next.
+  size_t row_stride;      // Bytes.
+  size_t part_stride;     // Bytes from one prepared part of a row to the next.
   float* sums;            // [chunks of outputs, rows, kChunk], which it adds to.
 };
 
@@ -108,7 +108,7 @@ struct ProductCall {
   bool gated;   // if there is one.
   fusenorm_input bias;
   fusenorm_input gate_bias;
-  Activation activation;
+  fusenorm_function activation;
   float cap;  // The soft cap, or the limit.
   size_t rows;
   fusenorm_input x;

@@ -116,7 +116,7 @@ HWY_INLINE void MultiplyShortTile(const ShortVector* panel, size_t depth, const 
     });
     FUSENORM_ROLLED
     for (size_t chunk = span; chunk < span + kSpan / kChunk; ++chunk) {
-      if (fetch.step != 0) FetchChunk<kShortFetchBytes>(fetch);
+      if (fetch.pace != 0) FetchChunk<kShortFetchBytes>(fetch);
       FUSENORM_UNROLL
       for (size_t q = 0; q < kQuads; ++q) {
         ForEachSum<kRows, kTileVectors>([&](size_t r, size_t v) FUSENORM_LAMBDA {

@@ -93,7 +93,7 @@ HWY_INLINE void FetchShare(uintptr_t address, size_t apart, size_t index) {
 template <size_t kBytes, size_t kParts = 1>
 HWY_INLINE void FetchChunk(Fetch& fetch, size_t index = 0) {
   FetchShare<kBytes, 1, kParts>(fetch.address, 0, index);
-  if (index + 1 == kParts) fetch.address += fetch.step;
+  if (index + 1 == kParts) fetch.address += fetch.pace;
 }
 
 FUSENORM_END_TARGET

@@ -49,9 +49,9 @@ HWY_INLINE void StoreProducts(const float* values, float factor, int8_t* codes) 
 // Below this, 127 / max could overflow, and a Q8 quant block is all zeros.
 inline constexpr float kSmallestQ8 = 0x1p-120f;
 
-HWY_INLINE void FetchOneStep(Lookahead& ahead) {
+HWY_INLINE void FetchChunkAhead(Lookahead& ahead) {
   Prefetch(reinterpret_cast<const void*>(ahead.address), 0, kChunk * sizeof(float));
-  ahead.address += ahead.step;
+  ahead.address += ahead.pace;
 }
 
 // Away from overflow and underflow, one correction by the exact remainder turns the product with

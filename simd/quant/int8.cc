@@ -11,7 +11,7 @@ template <class Quotient>
 HWY_INLINE void StoreQuotients(const float* values, size_t count, int8_t* codes, Lookahead ahead,
                                const Quotient& quotient) {
   ForEachChunk(count, [&](size_t i, size_t n) FUSENORM_LAMBDA {
-    FetchOneStep(ahead);
+    FetchChunkAhead(ahead);
     const Chunk quotients = MakeChunk(
         [&](size_t k) FUSENORM_LAMBDA { return quotient(Widen(values + i + k * kLanes)); });
     if (n == kChunk) return StoreCodes(quotients, codes + i);

@@ -46,7 +46,7 @@ void QuantizeQ8_0(const float* values, size_t count, void* to, Lookahead ahead) 
     Narrow(hn::Div(most, top), scales + i);
   }
   for (size_t i = 0; i < chunks; ++i) {
-    FetchOneStep(ahead);
+    FetchChunkAhead(ahead);
     quant_blocks[i].scale = scales[i].bits;
     if (HWY_LIKELY(std::bit_cast<uint32_t>(factors[i]) != 0)) {
       StoreProducts(values + i * kChunk, factors[i], quant_blocks[i].codes);

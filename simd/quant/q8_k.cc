@@ -88,7 +88,7 @@ void QuantizeQ8_K(const float* values, size_t count, void* to, Lookahead ahead) 
     const float factor = -127.0f / extremes[b];
     quant_blocks[b].scale = 1 / factor;
     for (size_t i = 0; i < kValues; i += kChunk) {
-      FetchOneStep(ahead);
+      FetchChunkAhead(ahead);
       StoreProducts(values + i, factor, quant_blocks[b].codes + i);
     }
   }

@@ -1,5 +1,6 @@
 // Turns float32 values on the stack into quantized ones. Each input may be read up to the next
-// multiple of kChunk values; nothing is written beyond `count`. A Lookahead steps with each chunk.
+// multiple of kChunk values; nothing is written beyond `count`. A Lookahead moves on with each
+// chunk.
 
 #ifndef FUSENORM_SIMD_QUANT_QUANTIZE_H_
 #define FUSENORM_SIMD_QUANT_QUANTIZE_H_

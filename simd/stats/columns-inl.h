@@ -27,11 +27,11 @@ class ColumnSums {
   // Summing distances from the first row makes a constant column's pivot exact.
   HWY_NOINLINE void FindPivots(size_t channels) {
     const size_t samples = std::min(rows_, kChunk);
-    const size_t step = rows_ / samples * stride_;
+    const size_t apart = rows_ / samples * stride_;
     Across<1>(0, channels, [&]<size_t kCount>(auto d, size_t c) FUSENORM_LAMBDA {
       const auto first = Widen(d, x_ + c);
       auto sum = hn::Zero(d);
-      for (size_t i = 1; i < samples; ++i) sum = sum + (Widen(d, x_ + i * step + c) - first);
+      for (size_t i = 1; i < samples; ++i) sum = sum + (Widen(d, x_ + i * apart + c) - first);
       hn::StoreU(first + sum / hn::Set(d, static_cast<float>(samples)), d, pivot_ + c);
     });
   }
@@ -50,9 +50,9 @@ class ColumnSums {
       Across<4>(begin, end, [&]<size_t kCount>(auto d, size_t c) FUSENORM_LAMBDA {
         constexpr size_t kBytes = kCount * hn::MaxLanes(decltype(d)()) * sizeof(T);
         const size_t first = ahead + c * (whole ? kBand : 1) * sizeof(T);
-        const size_t step = whole ? kBytes : stride * sizeof(T);
+        const size_t apart = whole ? kBytes : stride * sizeof(T);
         AddBand<kCount>(d, x + c, rows, c, [&](size_t i) FUSENORM_LAMBDA {
-          if constexpr (kCount > 1) Prefetch(x, first + i * step, kBytes);
+          if constexpr (kCount > 1) Prefetch(x, first + i * apart, kBytes);
         });
       });
     }
@@ -88,27 +88,27 @@ class ColumnSums {
 
   template <size_t kCount, class D, class Fetch>
   HWY_INLINE void AddBand(D d, const T* x, size_t rows, size_t c, const Fetch& fetch) {
-    constexpr size_t kStep = hn::MaxLanes(D());
+    constexpr size_t kAtOnce = hn::MaxLanes(D());
     const size_t stride = stride_;
     hn::Vec<D> pivot[kCount], sum[kCount], squares[kCount];
     FUSENORM_UNROLL
     for (size_t k = 0; k < kCount; ++k) {
-      pivot[k] = hn::LoadU(d, pivot_ + c + k * kStep);
+      pivot[k] = hn::LoadU(d, pivot_ + c + k * kAtOnce);
       sum[k] = squares[k] = hn::Zero(d);
     }
     for (size_t row = 0; row < rows; ++row) {
       fetch(row);
       FUSENORM_UNROLL
       for (size_t k = 0; k < kCount; ++k) {
-        const auto deviation = Widen(d, x + row * stride + k * kStep) - pivot[k];
+        const auto deviation = Widen(d, x + row * stride + k * kAtOnce) - pivot[k];
         sum[k] = sum[k] + deviation;
         squares[k] = hn::MulAdd(deviation, deviation, squares[k]);
       }
     }
     FUSENORM_UNROLL
     for (size_t k = 0; k < kCount; ++k) {
-      AddToDoubles(d, sum[k], d_ + c + k * kStep);
-      AddToDoubles(d, squares[k], d2_ + c + k * kStep);
+      AddToDoubles(d, sum[k], d_ + c + k * kAtOnce);
+      AddToDoubles(d, squares[k], d2_ + c + k * kAtOnce);
     }
   }
 

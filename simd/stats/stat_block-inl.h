@@ -76,7 +76,7 @@ HWY_INLINE float Total(const LaneSums& lanes) {
   return hn::GetLane(hn::Add(halved, hn::Shuffle2301(halved)));
 }
 
-// Two totals that share their last steps.
+// Two totals that share their last additions.
 template <bool kEvenOdd>
 HWY_INLINE Sums Totals(const LaneSums& d, const LaneSums& d2) {
   const Quad a = FoldToQuad<kEvenOdd>(d);
@@ -200,7 +200,7 @@ HWY_INLINE Sums SumStatBlock(const Source& source, const T* last, size_t count, 
   if constexpr (kRuns == 2) {
     constexpr size_t kLength = kRun<kCentred>;
     Accumulator<T, kCentred, kSubtract> next(pivot);
-    const auto step = [&]<bool kFirst>(auto& accumulator, size_t at) FUSENORM_LAMBDA {
+    const auto turn = [&]<bool kFirst>(auto& accumulator, size_t at) FUSENORM_LAMBDA {
       before(at);
       FUSENORM_UNROLL
       for (size_t pair = 0; pair < kPairs; ++pair) {
@@ -211,11 +211,11 @@ HWY_INLINE Sums SumStatBlock(const Source& source, const T* last, size_t count, 
     };
     // The run that takes in a ragged end is left to the loop below.
     for (; i + 2 * kLength + (ragged != 0) <= whole; i += 2 * kLength) {
-      step.template operator()<true>(run, i);
-      step.template operator()<true>(next, i + kLength);
+      turn.template operator()<true>(run, i);
+      turn.template operator()<true>(next, i + kLength);
       for (size_t at = i + kChunk; at < i + kLength; at += kChunk) {
-        step.template operator()<false>(run, at);
-        step.template operator()<false>(next, at + kLength);
+        turn.template operator()<false>(run, at);
+        turn.template operator()<false>(next, at + kLength);
       }
       run.Finish(sums);
       next.Finish(sums);

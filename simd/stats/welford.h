@@ -80,15 +80,15 @@ bool Trustworthy(const Sums& sums, double inverse_count, double eps) {
 
 // The slow path: two passes in double, which holds the square of any float32.
 template <bool kCentred, class T>
-[[gnu::noinline]] Moments ExactMoments(const T* s, size_t count, size_t step = 1) {
+[[gnu::noinline]] Moments ExactMoments(const T* s, size_t count, size_t stride = 1) {
   Moments moments{static_cast<double>(count), 0, 0, 0};
   if constexpr (kCentred) {
     moments.pivot = ToFloat(s[0]);
-    for (size_t i = 0; i < count; ++i) moments.offset += ToFloat(s[i * step]) - moments.pivot;
+    for (size_t i = 0; i < count; ++i) moments.offset += ToFloat(s[i * stride]) - moments.pivot;
     moments.offset /= moments.count;
   }
   for (size_t i = 0; i < count; ++i) {
-    const double d = (ToFloat(s[i * step]) - moments.pivot) - moments.offset;
+    const double d = (ToFloat(s[i * stride]) - moments.pivot) - moments.offset;
     moments.m2 += d * d;
   }
   if (!std::isfinite(moments.m2)) moments.m2 = std::numeric_limits<double>::quiet_NaN();

@@ -3,7 +3,7 @@
 #ifndef FUSENORM_SIMD_VEC_ACTIVATION_INL_H_
 #define FUSENORM_SIMD_VEC_ACTIVATION_INL_H_
 
-#include "simd/base/activation.h"
+#include "fusenorm/product.h"
 #include "simd/dispatch/per_target.h"
 #include "simd/vec/exp-inl.h"
 
@@ -48,30 +48,30 @@ HWY_INLINE Floats GeluTanh(Floats x) {
   return TimesSigmoid(x, hn::Mul(x, factor));
 }
 
-template <Activation kActivation>
+template <fusenorm_function kActivation>
 HWY_INLINE Floats Activate(Floats x, [[maybe_unused]] float cap) {
-  if constexpr (kActivation == Activation::kGelu) return Gelu(x);
-  if constexpr (kActivation == Activation::kGeluTanh) return GeluTanh(x);
-  if constexpr (kActivation == Activation::kQuickGelu) {
+  if constexpr (kActivation == FUSENORM_APPLY_GELU) return Gelu(x);
+  if constexpr (kActivation == FUSENORM_APPLY_GELU_TANH) return GeluTanh(x);
+  if constexpr (kActivation == FUSENORM_APPLY_QUICK_GELU) {
     return TimesSigmoid(x, hn::Mul(x, hn::Set(df, 1.702f)));
   }
-  if constexpr (kActivation == Activation::kSilu) return Silu(x);
-  if constexpr (kActivation == Activation::kRelu) {
+  if constexpr (kActivation == FUSENORM_APPLY_SILU) return Silu(x);
+  if constexpr (kActivation == FUSENORM_APPLY_RELU) {
     return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(df)), x);
   }
-  if constexpr (kActivation == Activation::kSoftCap) return SoftCap(x, 1.0f, cap);
+  if constexpr (kActivation == FUSENORM_APPLY_SOFT_CAP) return SoftCap(x, 1.0f, cap);
   return x;
 }
 
-template <Activation kActivation>
+template <fusenorm_function kActivation>
 HWY_INLINE Floats ActivateGated(Floats gate, Floats x, float cap) {
-  if constexpr (kActivation == Activation::kClampedSwiglu) {
+  if constexpr (kActivation == FUSENORM_APPLY_CLAMPED_SWIGLU) {
     // By comparisons, which keep a NaN on every target.
     const Floats most = hn::Set(df, cap), least = hn::Set(df, -cap);
     const auto cut = [&](Floats v)
                          FUSENORM_LAMBDA { return hn::IfThenElse(hn::Gt(v, most), most, v); };
     const Floats clamped = hn::IfThenElse(hn::Lt(x, least), least, cut(x));
-    return hn::Mul(Activate<Activation::kQuickGelu>(cut(gate), cap),
+    return hn::Mul(Activate<FUSENORM_APPLY_QUICK_GELU>(cut(gate), cap),
                    hn::Add(clamped, hn::Set(df, 1.0f)));
   } else {
     return hn::Mul(Activate<kActivation>(gate, cap), x);

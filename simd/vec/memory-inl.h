@@ -7,10 +7,10 @@
 
 FUSENORM_BEGIN_TARGET
 
-// Memory to fetch alongside a loop: `step` more bytes for each turn of it. It need not exist.
+// Memory to fetch alongside a loop: `pace` more bytes for each turn of it. It need not exist.
 struct Lookahead {
   uintptr_t address;
-  size_t step;
+  size_t pace;
 };
 
 HWY_INLINE void Prefetch(uintptr_t address) {

@@ -1,9 +1,7 @@
-// The inner loop of the float product and of attention: a few rows times a packed panel.
+// The inner loop of attention: a few rows times a packed panel.
 
 #ifndef FUSENORM_SIMD_VEC_TILE_INL_H_
 #define FUSENORM_SIMD_VEC_TILE_INL_H_
-
-#include <type_traits>
 
 #include "simd/dispatch/per_target.h"
 #include "simd/vec/convert-inl.h"
@@ -16,22 +14,6 @@ inline constexpr size_t kTileRows = kLanes == 16 ? 8 : 6;
 inline constexpr size_t kPanelVectors = kLanes >= 8 ? 2 : 4;
 inline constexpr size_t kPanelCols = kPanelVectors * kLanes;
 
-// In a bf16 panel the columns of each two vectors alternate, so that a shift and a mask widen both.
-template <class T>
-HWY_INLINE void WidenPanelRow(const T* from, Floats* to) {
-  FUSENORM_UNROLL
-  for (size_t v = 0; v < kPanelVectors; v += 2, from += 2 * kLanes) {
-    if constexpr (std::is_same_v<T, Bf16> && !FUSENORM_SCALAR) {
-      const auto pairs = hn::LoadU(du, reinterpret_cast<const uint32_t*>(from));
-      to[v] = hn::BitCast(df, hn::ShiftLeft<16>(pairs));
-      to[v + 1] = hn::BitCast(df, hn::And(pairs, hn::Set(du, 0xFFFF0000)));
-    } else {
-      to[v] = Widen(from);
-      to[v + 1] = Widen(from + kLanes);
-    }
-  }
-}
-
 // Rows of floats that are `stride` floats apart.
 template <class Float>
 struct Strided {
@@ -42,17 +24,17 @@ struct Strided {
   HWY_INLINE Strided From(size_t row, size_t col = 0) const { return {(*this)[row] + col, stride}; }
 };
 
-HWY_INLINE void FetchStep(Lookahead& ahead) {
+HWY_INLINE void FetchAhead(Lookahead& ahead) {
   Prefetch(ahead.address);
-  ahead.address += ahead.step;
+  ahead.address += ahead.pace;
 }
 
 // sums[r][c] = the sum over k < depth of x[r][k] * panel[k, c], as one chain of multiply-adds. With
-// `resume` the chain goes on from what `sums` holds. It fetches a step ahead for each k.
-template <size_t kRows, class T, class Ahead>
-HWY_NOINLINE void MultiplyTileOf(Strided<const float> x, const T* panel, size_t depth,
-                                 Ahead& stepped, Strided<float> sums, bool resume) {
-  Ahead ahead = stepped;
+// `resume` the chain goes on from what `sums` holds. It fetches ahead once for each k.
+template <size_t kRows, class Ahead>
+HWY_NOINLINE void MultiplyTileOf(Strided<const float> x, const float* panel, size_t depth,
+                                 Ahead& moving, Strided<float> sums, bool resume) {
+  Ahead ahead = moving;
   const float* rows[kRows];
   Floats acc[kRows][kPanelVectors];
   FUSENORM_UNROLL
@@ -64,9 +46,10 @@ HWY_NOINLINE void MultiplyTileOf(Strided<const float> x, const T* panel, size_t 
     }
   }
   for (size_t k = 0; k < depth; ++k, panel += kPanelCols) {
-    FetchStep(ahead);
+    FetchAhead(ahead);
     Floats w[kPanelVectors];
-    WidenPanelRow(panel, w);
+    FUSENORM_UNROLL
+    for (size_t v = 0; v < kPanelVectors; ++v) w[v] = Widen(panel + v * kLanes);
     FUSENORM_UNROLL
     for (size_t r = 0; r < kRows; ++r) {
       const Floats input = hn::Set(df, rows[r][k]);
@@ -74,7 +57,7 @@ HWY_NOINLINE void MultiplyTileOf(Strided<const float> x, const T* panel, size_t 
       for (size_t v = 0; v < kPanelVectors; ++v) acc[r][v] = Fma(input, w[v], acc[r][v]);
     }
   }
-  stepped = ahead;
+  moving = ahead;
   FUSENORM_UNROLL
   for (size_t r = 0; r < kRows; ++r) {
     FUSENORM_UNROLL
@@ -83,8 +66,8 @@ HWY_NOINLINE void MultiplyTileOf(Strided<const float> x, const T* panel, size_t 
 }
 
 // The same for `count` rows, from 1 to kRows.
-template <size_t kRows = kTileRows, class T, class Ahead>
-HWY_INLINE void MultiplyTile(size_t count, Strided<const float> x, const T* panel, size_t depth,
+template <size_t kRows = kTileRows, class Ahead>
+HWY_INLINE void MultiplyTile(size_t count, Strided<const float> x, const float* panel, size_t depth,
                              Ahead& ahead, Strided<float> sums, bool resume) {
   if constexpr (kRows > 1) {
     if (count < kRows) return MultiplyTile<kRows - 1>(count, x, panel, depth, ahead, sums, resume);

@@ -117,9 +117,9 @@ def test_channel_norms_and_quantizers_have_their_own_rivals():
         }
     )
     assert gains(results, "the fastest library", "channel norms") == [0.5, 8]
-    assert gains(results, "unfused steps", "Q8_0 output") == [1.5]
-    assert gains(results, "unfused steps", "int8 output") == [1.25]
-    assert "lose to their unfused steps: `rms_norm.q8_k`." in tables.summary(results)
+    assert gains(results, "unfused passes", "Q8_0 output") == [1.5]
+    assert gains(results, "unfused passes", "int8 output") == [1.25]
+    assert "lose to their unfused passes: `rms_norm.q8_k`." in tables.summary(results)
 
 
 def test_threads_are_compared_with_one_and_with_always_splitting():

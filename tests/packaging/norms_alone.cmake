@@ -3,7 +3,7 @@ execute_process(COMMAND ${NM} ${PROGRAM} OUTPUT_VARIABLE symbols COMMAND_ERROR_I
 if(NOT symbols MATCHES kNormKernels)
   message(FATAL_ERROR "${NM} shows no kernels at all in ${PROGRAM}")
 endif()
-string(REGEX MATCHALL "[A-Za-z0-9_]*(Matmul|Int8Kernels|BackwardKernels|RopeKernels|Recurrent|[Aa]ttention|_product|_pack)[A-Za-z0-9_]*"
+string(REGEX MATCHALL "[A-Za-z0-9_]*(ProductOp|Int8Kernels|BackwardKernels|RopeKernels|Recurrent|[Aa]ttention|_product|_pack)[A-Za-z0-9_]*"
   extra "${symbols}")
 if(extra)
   message(FATAL_ERROR "${PROGRAM} has linked ${extra}")

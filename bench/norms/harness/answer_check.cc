@@ -78,7 +78,7 @@ double OutputAt(const fusenorm_args& args, size_t row, size_t col) {
 }
 
 // The distance between the codes of a block whose right values these are; 0 for a float output.
-double QuantizerStep(const fusenorm_args& args, std::span<const double> block) {
+double Quantum(const fusenorm_args& args, std::span<const double> block) {
   if (IsFloat(args.y.type) || args.y_fixed_scale > 0) return args.y_fixed_scale;
   const auto [low, high] = std::ranges::minmax(block);
   return std::max(-low, high) / 127;
@@ -88,9 +88,8 @@ void CompareOutputRow(const fusenorm_args& args, size_t row, std::span<const dou
                       WorstError& worst) {
   const size_t block = InfoOf(args.y.type).values > 1 ? InfoOf(args.y.type).values : args.cols;
   for (size_t begin = 0; begin < args.cols; begin += block) {
-    // Half a step, and the rounding of a float16 scale times a code of 127.
-    const double allowance =
-        (0.5 + 127 * 0x1p-11) * QuantizerStep(args, answer.subspan(begin, block));
+    // Half a quantum, and the rounding of a float16 scale times a code of 127.
+    const double allowance = (0.5 + 127 * 0x1p-11) * Quantum(args, answer.subspan(begin, block));
     for (size_t col = begin; col < begin + block; ++col) {
       worst.Compare(OutputAt(args, row, col), answer[col], allowance);
     }

@@ -8,7 +8,7 @@
 namespace fusenorm::bench {
 
 // The largest |output - answer| / (1 + |answer|) over rows or groups spread from the first to the
-// last, beyond the half step that quantizing costs. A NaN counts as infinity.
+// last, beyond the half quantum that quantizing costs. A NaN counts as infinity.
 double AnswerError(const Workload& work);
 
 // The error up to which an answer counts as right. It admits any sound order of summing and

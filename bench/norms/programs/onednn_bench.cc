@@ -32,48 +32,48 @@ dnnl::primitive_attr OwnScratch() {
 }
 
 // Primitives to run in order.
-class Steps {
+class Passes {
  public:
   using Operands = std::vector<std::pair<int, memory>>;
 
   void Append(const dnnl::primitive_desc_base& description, Operands operands) {
     operands.emplace_back(DNNL_ARG_SCRATCHPAD, memory(description.scratchpad_desc(), Engine()));
-    Step& step =
-        steps_.emplace_back(Step{dnnl::primitive(description.get()), std::move(operands), {}});
-    for (const auto& [role, operand] : step.operands) step.args.push_back({role, operand.get()});
+    Pass& pass =
+        passes_.emplace_back(Pass{dnnl::primitive(description.get()), std::move(operands), {}});
+    for (const auto& [role, operand] : pass.operands) pass.args.push_back({role, operand.get()});
   }
 
   void Run() {
-    for (const Step& step : steps_) {
+    for (const Pass& pass : passes_) {
       dnnl::error::wrap_c_api(
-          dnnl_primitive_execute(step.primitive.get(), stream_.get(),
-                                 static_cast<int>(step.args.size()), step.args.data()),
+          dnnl_primitive_execute(pass.primitive.get(), stream_.get(),
+                                 static_cast<int>(pass.args.size()), pass.args.data()),
           "could not execute a primitive");
     }
   }
 
  private:
-  struct Step {
+  struct Pass {
     dnnl::primitive primitive;
     Operands operands;
     std::vector<dnnl_exec_arg_t> args;
   };
 
   dnnl::stream stream_{Engine()};  // On the CPU, a primitive is done when its call returns.
-  std::vector<Step> steps_;
+  std::vector<Pass> passes_;
 };
 
 template <class Build>
 Way WayOf(std::string name, Build build) {
   return {std::move(name), [build]() -> Call {
-            auto steps = std::make_shared<Steps>();
+            auto passes = std::make_shared<Passes>();
             try {
-              build(*steps);
+              build(*passes);
             } catch (const dnnl::error& error) {
               if (error.status != dnnl_unimplemented) throw;
               throw Unsupported("no primitive for this type on this CPU");
             }
-            return {[steps] { steps->Run(); }};
+            return {[passes] { passes->Run(); }};
           }};
 }
 
@@ -90,48 +90,48 @@ memory::desc Matrix(const Case& spec) {
       {static_cast<memory::dim>(spec.rows), static_cast<memory::dim>(spec.cols)}, element, Tag::ab};
 }
 
-void AppendRowNorm(Steps& steps, const Workload& work, const memory& x, const memory& y) {
+void AppendRowNorm(Passes& passes, const Workload& work, const memory& x, const memory& y) {
   const Flags flags = Flags::use_scale | (work.bias ? Flags::use_shift : Flags::rms_norm);
-  Steps::Operands operands = {{DNNL_ARG_SRC, x},
-                              {DNNL_ARG_DST, y},
-                              {DNNL_ARG_SCALE, Vector(work.weight_f32, work.spec.cols)}};
+  Passes::Operands operands = {{DNNL_ARG_SRC, x},
+                               {DNNL_ARG_DST, y},
+                               {DNNL_ARG_SCALE, Vector(work.weight_f32, work.spec.cols)}};
   if (work.bias) operands.emplace_back(DNNL_ARG_SHIFT, Vector(work.bias_f32, work.spec.cols));
-  steps.Append(dnnl::layer_normalization_forward::primitive_desc(
-                   Engine(), prop_kind::forward_inference, x.get_desc(), y.get_desc(), kEps, flags,
-                   OwnScratch()),
-               operands);
+  passes.Append(dnnl::layer_normalization_forward::primitive_desc(
+                    Engine(), prop_kind::forward_inference, x.get_desc(), y.get_desc(), kEps, flags,
+                    OwnScratch()),
+                operands);
 }
 
-void AppendBinaryAdd(Steps& steps, const memory& a, const memory& b, const memory& sum) {
-  steps.Append(dnnl::binary::primitive_desc(Engine(), dnnl::algorithm::binary_add, a.get_desc(),
-                                            b.get_desc(), sum.get_desc(), OwnScratch()),
-               {{DNNL_ARG_SRC_0, a}, {DNNL_ARG_SRC_1, b}, {DNNL_ARG_DST, sum}});
+void AppendBinaryAdd(Passes& passes, const memory& a, const memory& b, const memory& sum) {
+  passes.Append(dnnl::binary::primitive_desc(Engine(), dnnl::algorithm::binary_add, a.get_desc(),
+                                             b.get_desc(), sum.get_desc(), OwnScratch()),
+                {{DNNL_ARG_SRC_0, a}, {DNNL_ARG_SRC_1, b}, {DNNL_ARG_DST, sum}});
 }
 
 // oneDNN's norm takes no residual, so the add is a primitive of its own. On a CPU where it has no
 // 16-bit norm, its reorders to float32 are reference code, far too slow to be a way round.
 Way RowWay(const Workload& work) {
   return WayOf(
-      work.sum ? "binary and layer_normalization" : "layer_normalization", [&work](Steps& steps) {
+      work.sum ? "binary and layer_normalization" : "layer_normalization", [&work](Passes& passes) {
         const auto tensor = [&](void* data) { return memory(Matrix(work.spec), Engine(), data); };
         if (work.sum)
-          AppendBinaryAdd(steps, tensor(work.x), tensor(work.residual), tensor(work.sum));
-        AppendRowNorm(steps, work, tensor(work.sum ? work.sum : work.x), tensor(work.y));
+          AppendBinaryAdd(passes, tensor(work.x), tensor(work.residual), tensor(work.sum));
+        AppendRowNorm(passes, work, tensor(work.sum ? work.sum : work.x), tensor(work.y));
       });
 }
 
 // With `groups` of 0, BatchNorm.
-void AppendImageNorm(Steps& steps, const Workload& work, size_t groups) {
+void AppendImageNorm(Passes& passes, const Workload& work, size_t groups) {
   const Image& image = work.spec.image;
   const auto side = static_cast<memory::dim>(image.side);
   const memory::desc layout(
       {static_cast<memory::dim>(image.batch), static_cast<memory::dim>(image.channels), side, side},
       Type::f32, image.channels_last ? Tag::nhwc : Tag::nchw);
   Flags flags = Flags::use_scale | Flags::use_shift;
-  Steps::Operands operands = {{DNNL_ARG_SRC, memory(layout, Engine(), work.x)},
-                              {DNNL_ARG_DST, memory(layout, Engine(), work.y)},
-                              {DNNL_ARG_SCALE, Vector(work.weight_f32, image.channels)},
-                              {DNNL_ARG_SHIFT, Vector(work.bias_f32, image.channels)}};
+  Passes::Operands operands = {{DNNL_ARG_SRC, memory(layout, Engine(), work.x)},
+                               {DNNL_ARG_DST, memory(layout, Engine(), work.y)},
+                               {DNNL_ARG_SCALE, Vector(work.weight_f32, image.channels)},
+                               {DNNL_ARG_SHIFT, Vector(work.bias_f32, image.channels)}};
   if (work.running_mean) {
     flags |= Flags::use_global_stats;
     operands.emplace_back(DNNL_ARG_MEAN, Vector(work.running_mean, image.channels));
@@ -139,26 +139,26 @@ void AppendImageNorm(Steps& steps, const Workload& work, size_t groups) {
   }
   const prop_kind inference = prop_kind::forward_inference;
   if (groups == 0) {
-    steps.Append(dnnl::batch_normalization_forward::primitive_desc(
-                     Engine(), inference, layout, layout, kEps, flags, OwnScratch()),
-                 operands);
+    passes.Append(dnnl::batch_normalization_forward::primitive_desc(
+                      Engine(), inference, layout, layout, kEps, flags, OwnScratch()),
+                  operands);
   } else {
-    steps.Append(dnnl::group_normalization_forward::primitive_desc(
-                     Engine(), inference, layout, layout, static_cast<memory::dim>(groups), kEps,
-                     flags, OwnScratch()),
-                 operands);
+    passes.Append(dnnl::group_normalization_forward::primitive_desc(
+                      Engine(), inference, layout, layout, static_cast<memory::dim>(groups), kEps,
+                      flags, OwnScratch()),
+                  operands);
   }
 }
 
 std::vector<Way> ImageWays(const Workload& work) {
   std::vector<Way> ways;
   if (IsBatchNorm(work.spec)) {
-    ways.push_back(
-        WayOf("batch_normalization", [&work](Steps& steps) { AppendImageNorm(steps, work, 0); }));
+    ways.push_back(WayOf("batch_normalization",
+                         [&work](Passes& passes) { AppendImageNorm(passes, work, 0); }));
   }
   if (IsGroupNorm(work.spec)) {
-    ways.push_back(WayOf("group_normalization", [&work](Steps& steps) {
-      AppendImageNorm(steps, work, work.spec.image.groups);
+    ways.push_back(WayOf("group_normalization", [&work](Passes& passes) {
+      AppendImageNorm(passes, work, work.spec.image.groups);
     }));
   }
   return ways;

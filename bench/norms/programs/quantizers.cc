@@ -1,4 +1,4 @@
-// On x86 the steps are intrinsics, since compilers vectorize the narrowing to bytes poorly there.
+// On x86 the loops are intrinsics, since compilers vectorize the narrowing to bytes poorly there.
 
 #include "bench/norms/programs/quantizers.h"
 
@@ -14,7 +14,7 @@
 namespace fusenorm::bench {
 namespace {
 
-constexpr size_t kStep = 32;
+constexpr size_t kAtOnce = 32;
 
 #if defined(__AVX2__) && defined(__F16C__)
 
@@ -22,7 +22,7 @@ constexpr size_t kStep = 32;
 template <class Transform>
 float Largest(const float* values, size_t count, Transform transform) {
   __m256 most[4] = {};
-  for (size_t i = 0; i < count; i += kStep) {
+  for (size_t i = 0; i < count; i += kAtOnce) {
     for (size_t j = 0; j < 4; ++j) {
       const __m256 next = transform(_mm256_loadu_ps(values + i + 8 * j));
       most[j] = i == 0 ? next : _mm256_max_ps(most[j], next);
@@ -50,7 +50,7 @@ void Encode(const float* values, size_t count, float factor, int8_t* codes) {
   const auto rounded = [&](size_t at) {
     return _mm256_cvtps_epi32(_mm256_mul_ps(_mm256_loadu_ps(values + at), _mm256_set1_ps(factor)));
   };
-  for (size_t i = 0; i < count; i += kStep) {
+  for (size_t i = 0; i < count; i += kAtOnce) {
     const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(rounded(i), rounded(i + 8)),
                                              _mm256_packs_epi32(rounded(i + 16), rounded(i + 24)));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(codes + i),
@@ -59,7 +59,7 @@ void Encode(const float* values, size_t count, float factor, int8_t* codes) {
 }
 
 void SumSixteens(simd::QuantBlockQ8_K& block) {
-  for (size_t i = 0; i < simd::QuantBlockQ8_K::kValues; i += kStep) {
+  for (size_t i = 0; i < simd::QuantBlockQ8_K::kValues; i += kAtOnce) {
     // Biased to unsigned, for the instruction that adds up eight bytes.
     const __m256i codes = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(block.codes + i));
     __m256i sums = _mm256_sad_epu8(_mm256_xor_si256(codes, _mm256_set1_epi8(-128)), __m256i{});
@@ -88,7 +88,7 @@ float LargestMagnitude(const float* values, size_t count) {
 }
 
 void Encode(const float* values, size_t count, float factor, int8_t* __restrict codes) {
-  for (size_t i = 0; i < count / kStep * kStep; ++i) {
+  for (size_t i = 0; i < count / kAtOnce * kAtOnce; ++i) {
     const int code = static_cast<int>(std::nearbyint(values[i] * factor));
     codes[i] = static_cast<int8_t>(std::clamp(code, -128, 127));
   }

@@ -1,4 +1,4 @@
-// Stand-alone quantizers of float32 rows, for the unfused steps. `cols` is a multiple of 256.
+// Stand-alone quantizers of float32 rows, for the unfused passes. `cols` is a multiple of 256.
 
 #ifndef FUSENORM_BENCH_NORMS_PROGRAMS_QUANTIZERS_H_
 #define FUSENORM_BENCH_NORMS_PROGRAMS_QUANTIZERS_H_

@@ -1,5 +1,5 @@
 // Each fusion as separate passes: fusenorm's norm without the option, and vectorized loops for the
-// rest. A thread takes its rows through every pass, so the steps share one fork and join.
+// rest. A thread takes its rows through every pass, so they share one fork and join.
 
 #include <algorithm>
 #include <bit>
@@ -248,7 +248,7 @@ Passes PassesOf(Workload& work) {
 }
 
 std::vector<Way> Ways(Workload& work, int threads) {
-  return {{"a pass per step", [&work, threads] {
+  return {{"a pass for each part", [&work, threads] {
              return OverRows(work.spec.rows, threads,
                              [passes = PassesOf(work)](size_t begin, size_t end) {
                                for (const Pass& pass : passes) pass(begin, end);

@@ -32,9 +32,9 @@ Executor::Executor(const Graph& graph, size_t max_tokens, size_t context, bool p
 void Executor::PlanArena(size_t max_tokens) {
   // Each value's lifetime, then each node's scratch. The output is the caller's memory.
   std::vector<Lifetime> lifetimes(graph_.types.size());
-  const auto define = [&](const Value& value, size_t step) {
+  const auto define = [&](const Value& value, size_t node) {
     const size_t rows = value.id == graph_.output.id ? 0 : max_tokens;
-    lifetimes[value.id] = {rows * StrideOf(graph_.types[value.id]), step, step};
+    lifetimes[value.id] = {rows * StrideOf(graph_.types[value.id]), node, node};
   };
   for (const auto& [feed, value] : graph_.feeds) define(value, 0);
   for (size_t i = 0; i < graph_.nodes.size(); ++i) {

@@ -9,7 +9,7 @@
 
 namespace fusenorm {
 
-// Memory that is in use from step `first` to step `last`, both included.
+// Memory that is in use from node `first` to node `last`, both included.
 struct Lifetime {
   size_t bytes = 0;
   size_t first = 0;
@@ -21,7 +21,7 @@ struct MemoryPlan {
   size_t bytes = 0;
 };
 
-// Lifetimes that share a step share no byte.
+// Lifetimes that share a node share no byte.
 MemoryPlan PlanMemory(std::span<const Lifetime> lifetimes);
 
 }  // namespace fusenorm

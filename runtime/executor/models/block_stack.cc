@@ -126,7 +126,7 @@ BlockWeights DeclareBlock(const fusenorm_block_config& config, const std::string
 
   w.mlp_norm = CopyNorm(config, name + ".mlp_norm", block.mlp_norm);
   static_assert(FUSENORM_APPLY_GELU + int{FUSENORM_RELU} == FUSENORM_APPLY_RELU);
-  w.mlp.activation = static_cast<Activation>(FUSENORM_APPLY_GELU + int{config.activation});
+  w.mlp.activation = static_cast<fusenorm_function>(FUSENORM_APPLY_GELU + int{config.activation});
   const MatrixSource up = SourceOf(name + ".up", block.up, config.intermediate, hidden);
   if (IsGiven(block.gate)) {
     const MatrixSource gate = SourceOf(name + ".gate", block.gate, config.intermediate, hidden);

@@ -13,7 +13,7 @@ Value SelfAttention(Graph& g, Value x, const AttentionWeights& w) {
   const AttentionShape& shape = w.shape;
   const size_t q_cols = shape.heads * shape.head_dim;
   const size_t kv_cols = shape.kv_heads * shape.head_dim;
-  const Value qkv = Multiply(g, x, MatmulOp(w.qkv));
+  const Value qkv = Multiply(g, x, ProductOp(w.qkv));
   Value q = Norm(g, qkv.Slice(0, q_cols), w.query_norm);
   Value k = Norm(g, qkv.Slice(q_cols, kv_cols), w.key_norm);
   const Value v = qkv.Slice(q_cols + kv_cols, kv_cols);
@@ -21,18 +21,18 @@ Value SelfAttention(Graph& g, Value x, const AttentionWeights& w) {
     q = g.Apply(RopeOp(shape.heads, shape.head_dim), {q, *w.rope_angles});
     k = g.Apply(RopeOp(shape.kv_heads, shape.head_dim), {k, *w.rope_angles});
   }
-  return Multiply(g, g.Apply(AttentionOp(shape), {q, k, v}), MatmulOp(w.output));
+  return Multiply(g, g.Apply(AttentionOp(shape), {q, k, v}), ProductOp(w.output));
 }
 
 Value FeedForward(Graph& g, Value x, const MlpWeights& w) {
-  return Multiply(g, Multiply(g, x, MatmulOp(w.up, w.activation)), MatmulOp(w.down));
+  return Multiply(g, Multiply(g, x, ProductOp(w.up, w.activation)), ProductOp(w.down));
 }
 
 }  // namespace
 
 Value Add(Graph& g, Value a, Value b) { return g.Apply(AddOp(), {a, b}); }
 
-Value Multiply(Graph& g, Value x, const MatmulOp& op) {
+Value Multiply(Graph& g, Value x, const ProductOp& op) {
   return g.Apply(op, {IsFloat(op.input_type()) ? x : g.Apply(QuantizeOp(), {x})});
 }
 

@@ -7,8 +7,8 @@
 
 #include "runtime/executor/graph/graph.h"
 #include "runtime/executor/nodes/attention.h"
-#include "runtime/executor/nodes/matmul.h"
 #include "runtime/executor/nodes/norm.h"
+#include "runtime/executor/nodes/product.h"
 
 namespace fusenorm {
 
@@ -22,7 +22,7 @@ struct AttentionWeights {
 };
 
 struct MlpWeights {
-  Activation activation = Activation::kNone;
+  fusenorm_function activation = FUSENORM_APPLY_NOTHING;
   const Linear* up = nullptr;  // With its gate, if it has one.
   const Linear* down = nullptr;
 };
@@ -39,7 +39,7 @@ struct BlockWeights {
 
 Value Add(Graph& g, Value a, Value b);
 // Quantizes `x` first if the weights are quantized.
-Value Multiply(Graph& g, Value x, const MatmulOp& op);
+Value Multiply(Graph& g, Value x, const ProductOp& op);
 // Normalizes each run of weights.cols columns. Without weights, returns `x`.
 Value Norm(Graph& g, Value x, const std::optional<NormWeights>& weights);
 

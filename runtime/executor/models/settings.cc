@@ -59,19 +59,19 @@ void RefuseAdapter(const std::string& folder) {
       path.c_str());
 }
 
-Activation ReadActivation(const io::Config& config, std::string_view key,
-                          std::string_view fallback) {
-  constexpr std::pair<std::string_view, Activation> kNames[] = {
-      {"gelu", Activation::kGelu},
-      {"gelu_python", Activation::kGelu},
-      {"gelu_new", Activation::kGeluTanh},
-      {"gelu_fast", Activation::kGeluTanh},
-      {"gelu_accurate", Activation::kGeluTanh},
-      {"gelu_pytorch_tanh", Activation::kGeluTanh},
-      {"quick_gelu", Activation::kQuickGelu},
-      {"silu", Activation::kSilu},
-      {"swish", Activation::kSilu},
-      {"relu", Activation::kRelu},
+fusenorm_function ReadActivation(const io::Config& config, std::string_view key,
+                                 std::string_view fallback) {
+  constexpr std::pair<std::string_view, fusenorm_function> kNames[] = {
+      {"gelu", FUSENORM_APPLY_GELU},
+      {"gelu_python", FUSENORM_APPLY_GELU},
+      {"gelu_new", FUSENORM_APPLY_GELU_TANH},
+      {"gelu_fast", FUSENORM_APPLY_GELU_TANH},
+      {"gelu_accurate", FUSENORM_APPLY_GELU_TANH},
+      {"gelu_pytorch_tanh", FUSENORM_APPLY_GELU_TANH},
+      {"quick_gelu", FUSENORM_APPLY_QUICK_GELU},
+      {"silu", FUSENORM_APPLY_SILU},
+      {"swish", FUSENORM_APPLY_SILU},
+      {"relu", FUSENORM_APPLY_RELU},
   };
   const std::string wanted = config.String(key, fallback);
   std::string known;

@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "runtime/executor/formats/config.h"
-#include "runtime/executor/nodes/matmul.h"
+#include "runtime/executor/nodes/product.h"
 
 namespace fusenorm {
 
@@ -27,8 +27,8 @@ void RefuseAdapter(const std::string& folder);
 // Refuses a flag unless it is absent, null or `supported`.
 void RequireFlag(const io::Config& config, std::string_view key, bool supported);
 
-Activation ReadActivation(const io::Config& config, std::string_view key,
-                          std::string_view fallback);
+fusenorm_function ReadActivation(const io::Config& config, std::string_view key,
+                                 std::string_view fallback);
 float ReadEps(const io::Config& config, std::string_view key, double fallback);
 // A positive number that float32 can hold. With a fallback of 0, the key is required.
 double ReadPositive(const io::Config& config, std::string_view key, double fallback = 0);

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/executor/nodes/matmul.h"
+#include "runtime/executor/nodes/product.h"
 #include "runtime/parallel/pool.h"
 #include "runtime/system/pages.h"
 

@@ -4,7 +4,7 @@ add_library(ggml-fusenorm MODULE abi.cc devices.cc graph_view.cc host_checks.cc 
   plan.cc plugin.cc rounds.cc runner.cc self_test.cc stager.cc trials.cc
   chains/angles.cc chains/attention.cc chains/convolution.cc chains/delta_net.cc chains/gated_norm.cc
   chains/linear.cc chains/norm.cc chains/product.cc chains/recurrent.cc chains/rope.cc
-  chains/staging.cc chains/stepwise_attention.cc chains/weighted_sum.cc)
+  chains/staging.cc chains/unfused_attention.cc chains/weighted_sum.cc)
 target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base ${CMAKE_DL_LIBS})
 set_target_properties(ggml-fusenorm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 if(NOT APPLE)

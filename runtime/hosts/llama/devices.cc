@@ -96,7 +96,7 @@ bool CpuSupports(Device* device, const Tensor* op) {
 // BLAS would widen the weights for each call, and cut the graph in two at each product.
 bool BlasSupports(Device* device, const Tensor* op) {
   const bool of_attention =
-      op->op == Op::kMulMat && op->src[1]->op == Op::kSoftMax && IsProven(Kind::kStepwiseAttention);
+      op->op == Op::kMulMat && op->src[1]->op == Op::kSoftMax && IsProven(Kind::kUnfusedAttention);
   return !of_attention && !IsOurProduct(op) && theirs.blas_supports(device, op);
 }
 

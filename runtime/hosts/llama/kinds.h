@@ -20,7 +20,7 @@ enum class Kind {
   kAttention,
   kSinks,
   kKeyIndices,
-  kStepwiseAttention,
+  kUnfusedAttention,
   kGatedNorm,
   kConvolution,
   kDeltaNet

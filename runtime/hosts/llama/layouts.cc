@@ -92,8 +92,8 @@ std::string Layouts::Find() {
 int UseCountOf(const Graph* graph, const Tensor* node) {
   if (!layouts.has_use_counts || graph->use_counts == nullptr) return -1;
   const auto& set = graph->visited_hash_set;
-  for (size_t step = 0; step < set.size; ++step) {
-    const size_t slot = ((reinterpret_cast<uintptr_t>(node) >> 4) + step) % set.size;
+  for (size_t probe = 0; probe < set.size; ++probe) {
+    const size_t slot = ((reinterpret_cast<uintptr_t>(node) >> 4) + probe) % set.size;
     if ((set.used[slot / 32] >> slot % 32 & 1) == 0) break;
     if (set.keys[slot] == node) return graph->use_counts[slot];
   }

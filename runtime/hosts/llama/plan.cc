@@ -29,7 +29,7 @@ std::vector<Match> MatchAll(GraphView& graph) {
       }
     }
   };
-  sweep({{Kind::kStepwiseAttention, MatchStepwiseAttention},
+  sweep({{Kind::kUnfusedAttention, MatchUnfusedAttention},
          {Kind::kConvolution, MatchConvolution},
          {Kind::kDeltaNet, MatchDeltaNet},
          {Kind::kGatedNorm, MatchGatedNorm}});

@@ -100,7 +100,7 @@ Ops Attentions(Leaves& leaves, Context* c) {
   return {Flash(leaves, c, 0, 0), Flash(leaves, c, 2, 1.5f)};
 }
 
-Tensor* Stepwise(Leaves& leaves, Context* c, Tensor* sinks) {
+Tensor* Unfused(Leaves& leaves, Context* c, Tensor* sinks) {
   Tensor* scores =
       ggml.mul_mat(c, leaves.Of(ggml.f16, kDim, kKeys, 2), leaves.Floats(kDim, kTokens, 6));
   Tensor* softmax = ggml.soft_max_ext(c, scores, leaves.Floats(kKeys, 64), 0.8f, 2.0f);
@@ -109,14 +109,14 @@ Tensor* Stepwise(Leaves& leaves, Context* c, Tensor* sinks) {
                                    0, 2, 1, 3));
 }
 
-Ops StepwiseAttention(Leaves& leaves, Context* c) { return {Stepwise(leaves, c, nullptr)}; }
+Ops UnfusedAttention(Leaves& leaves, Context* c) { return {Unfused(leaves, c, nullptr)}; }
 
 Ops Sinks(Leaves& leaves, Context* c) {
   Tensor* sinks = leaves.Floats(6);
   for (float& sink : std::span(static_cast<float*>(sinks->data), 6)) sink += 4;
   Ops all{Flash(leaves, c, 0, 0)};
   ggml.flash_attn_ext_add_sinks(all[0], sinks);
-  if (IsProven(Kind::kStepwiseAttention)) all.push_back(Stepwise(leaves, c, sinks));
+  if (IsProven(Kind::kUnfusedAttention)) all.push_back(Unfused(leaves, c, sinks));
   return all;
 }
 
@@ -165,7 +165,7 @@ constexpr Trial kTrials[] = {
     {Kind::kExpertBias, "experts with biases", BiasedExperts},
     {Kind::kWeightedSum, "weighted sums", WeightedSum},
     {Kind::kAttention, "flash attention", Attentions},
-    {Kind::kStepwiseAttention, "attention in steps", StepwiseAttention},
+    {Kind::kUnfusedAttention, "unfused attention", UnfusedAttention},
     {Kind::kSinks, "attention sinks", Sinks},
     {Kind::kKeyIndices, "attention by key indices", KeyIndices},
     {Kind::kGatedNorm, "gated norms", GatedNorm},

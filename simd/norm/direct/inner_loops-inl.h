@@ -105,9 +105,9 @@ struct StoredSum {
 template <class T>
 HWY_INLINE void StoreLast(const T* last, T* stat_block, size_t count) {
   using Bytes = hn::ScalableTag<uint8_t>;
-  constexpr size_t kStep = hn::MaxLanes(Bytes()) / sizeof(T);
+  constexpr size_t kAtOnce = hn::MaxLanes(Bytes()) / sizeof(T);
   FUSENORM_UNROLL
-  for (size_t i = 0; i < kChunk; i += kStep) {
+  for (size_t i = 0; i < kChunk; i += kAtOnce) {
     if (!IsInRaggedEnd(i / kPairLanes, count % kChunk)) continue;
     Put<false>(hn::LoadU(Bytes(), reinterpret_cast<const uint8_t*>(last + i)),
                stat_block + count - kChunk + i);

@@ -21,14 +21,14 @@ FUSENORM_BEGIN_TARGET
 template <class T>
 inline constexpr LoneKernels kLoneKernelsOf = {};
 #else
-// A root and a reciprocal can run side by side. Their product is within five steps of a double from
+// A root and a reciprocal can run side by side. Their product is within five ulps of a double from
 // InverseStd's result, and so rounds to the same float unless it is near a tie. If it is neither
 // huge nor NaN, sums that are not centred were Trustworthy.
 HWY_INLINE bool IsSafeFactor(double factor) {
-  constexpr uint64_t kTie = 1 << 28, kSteps = 8;
+  constexpr uint64_t kTie = 1 << 28, kUlps = 8;
   const auto bits = std::bit_cast<uint64_t>(factor);
   return bits <= std::bit_cast<uint64_t>(0x1p48) &&
-         (bits - (kTie - kSteps)) % (2 * kTie) > 2 * kSteps;
+         (bits - (kTie - kUlps)) % (2 * kTie) > 2 * kUlps;
 }
 
 template <class T, bool kCentred>

@@ -145,7 +145,7 @@ class Pipeline {
   }
 
   HWY_INLINE Sinks<T, W> SinksFrom(size_t first, const Sources<T>& sources) const {
-    return {kAdd ? Spaced<const T>{sources.kept.data, sources.kept.step} : sources.x,
+    return {kAdd ? Spaced<const T>{sources.kept.data, sources.kept.stride} : sources.x,
             plan_.y.From(first), plan_.weight.From(first), plan_.bias.From(first)};
   }
 
@@ -171,7 +171,8 @@ class Pipeline {
   // Two rows at a time where they have the same parameters.
   HWY_INLINE void WriteRows(const Sinks<T, W>& sinks, size_t begin, size_t end) const {
     if constexpr (!kStream) {
-      const size_t paired = (sinks.weight.step | sinks.bias.step) == 0 ? (end - begin) / 2 * 2 : 0;
+      const size_t paired =
+          (sinks.weight.stride | sinks.bias.stride) == 0 ? (end - begin) / 2 * 2 : 0;
       if (paired != 0) WriteEach<2>(sinks, begin, begin + paired);
       begin += paired;
     }

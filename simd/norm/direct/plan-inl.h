@@ -53,20 +53,20 @@ template <class T>
 HWY_NOINLINE Spaced<const Prepared<T>> Prepare(const NormCall& call, bool of_bias,
                                                Scratch& scratch) {
   const size_t width = call.width;
-  const size_t step = hwy::RoundUpTo(width, kChunk);
+  const size_t stride = hwy::RoundUpTo(width, kChunk);
   const size_t groups = call.weight_cols == width ? 1 : call.groups;
-  auto* prepared = scratch.Take<Prepared<T>>(groups * step);
+  auto* prepared = scratch.Take<Prepared<T>>(groups * stride);
   if (prepared == nullptr) return {};
   const Affine affine(call);
   const auto as_is = [](const InputElements& operand) FUSENORM_LAMBDA { return operand; };
   for (size_t group = 0; group < groups; ++group) {
-    for (size_t i = 0; i < step; i += kChunk) {
+    for (size_t i = 0; i < stride; i += kChunk) {
       const size_t column = std::min(i, width - kChunk);
       const size_t at = group * width + column;
       const Chunk chunk =
           of_bias ? affine.Bias(as_is, at, kChunk) : affine.Weight(as_is, at, kChunk);
       auto* to =
-          reinterpret_cast<float*>(prepared + group * step) + (Codec<T>::kEvenOdd ? i : column);
+          reinterpret_cast<float*>(prepared + group * stride) + (Codec<T>::kEvenOdd ? i : column);
       FUSENORM_UNROLL
       for (size_t k = 0; k < kVectors; k += 2) {
         Pair pair = {chunk.v[k], chunk.v[k + 1]};
@@ -81,7 +81,7 @@ HWY_NOINLINE Spaced<const Prepared<T>> Prepare(const NormCall& call, bool of_bia
       }
     }
   }
-  return {prepared, groups == 1 ? 0 : step};
+  return {prepared, groups == 1 ? 0 : stride};
 }
 
 template <class T, class W, bool kCentred, bool kAdd, bool kStream>
@@ -180,7 +180,7 @@ HWY_INLINE void PlanRows(const NormCall& call, size_t begin, size_t end, Spaced<
 template <class W, class From>
 HWY_INLINE Spaced<const W> As(Spaced<const From> parameters) {
   static_assert(sizeof(W) == sizeof(From));
-  return {reinterpret_cast<const W*>(parameters.data), parameters.step};
+  return {reinterpret_cast<const W*>(parameters.data), parameters.stride};
 }
 
 template <class T>
@@ -195,10 +195,10 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   const bool usable_as_given = (is_own_type(call.weight) || weightless) &&
                                call.weight_offset == 0 && !call.modulated() &&
                                (centred ? is_own_type(call.bias) : call.bias.data == nullptr);
-  const size_t step = call.weight_cols == width ? 0 : width;
+  const size_t stride = call.weight_cols == width ? 0 : width;
   const Spaced<const T> given =
       weightless ? Spaced<const T>{kOnes<T>.data(), 0}
-                 : Spaced<const T>{static_cast<const T*>(call.weight.data), step};
+                 : Spaced<const T>{static_cast<const T*>(call.weight.data), stride};
 
   Scratch scratch;
   if constexpr (sizeof(T) == 2) {
@@ -211,7 +211,7 @@ HWY_INLINE bool PlanAndRun(const NormCall& call, size_t begin, size_t end) {
   }
   if (usable_as_given) {
     const Spaced<const T> bias =
-        centred ? Spaced<const T>{static_cast<const T*>(call.bias.data), step} : given;
+        centred ? Spaced<const T>{static_cast<const T*>(call.bias.data), stride} : given;
     PlanRows<T, T>(call, begin, end, given, bias, scratch);
     return true;
   }

@@ -12,9 +12,9 @@ FUSENORM_BEGIN_TARGET
 template <class T>
 struct Spaced {
   T* data;
-  size_t step;  // Elements from one row to the next.
-  HWY_INLINE T* operator[](size_t row) const { return data + row * step; }
-  HWY_INLINE Spaced From(size_t row) const { return {(*this)[row], step}; }
+  size_t stride;  // Elements from one row to the next.
+  HWY_INLINE T* operator[](size_t row) const { return data + row * stride; }
+  HWY_INLINE Spaced From(size_t row) const { return {(*this)[row], stride}; }
 };
 
 // The rows [begin, end) of a row group, and one stat block of each.
@@ -59,7 +59,7 @@ struct RowsAhead {
   HWY_INLINE InputAhead<T> At(size_t row, size_t column) const {
     const auto address = [&](Spaced<const T> rows) FUSENORM_LAMBDA {
       return reinterpret_cast<uintptr_t>(rows.data) +
-             ((row + distance) * rows.step + column) * sizeof(T) + bytes;
+             ((row + distance) * rows.stride + column) * sizeof(T) + bytes;
     };
     return {address(x), residual.data == nullptr ? 0 : address(residual)};
   }

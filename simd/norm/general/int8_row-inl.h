@@ -25,7 +25,7 @@ HWY_NOINLINE bool Int8Row(const NormCall& call, size_t row, const float* s, cons
   int8_t* codes = RowOf<int8_t>(call.y, row);
   Lookahead ahead = NextRowOfX(call, row, 0);
   const auto store = [&](const Chunk& y, const QuickDivision& divide, size_t i) FUSENORM_LAMBDA {
-    FetchOneStep(ahead);
+    FetchChunkAhead(ahead);
     StoreCodes(MakeChunk([&](size_t k) FUSENORM_LAMBDA { return divide(y.v[k]); }), codes + i);
   };
 

@@ -3,7 +3,7 @@ fusenorm_test(formats SOURCES formats/checkpoint_test.cc formats/config_test.cc)
 fusenorm_test(checkpoints EACH_TARGET SOURCES models/loading_test.cc models/refusal_test.cc)
 
 fusenorm_test(executor EACH_TARGET SOURCES
-  graph/graph_test.cc nodes/attention_test.cc nodes/matmul_test.cc models/blocks_test.cc
+  graph/graph_test.cc nodes/attention_test.cc nodes/product_test.cc models/blocks_test.cc
   models/quantized_test.cc models/same_bits_test.cc models/session_test.cc
   models/transformer_reference.cc ../../support/executor_support.cc)
 target_link_libraries(executor_test PRIVATE fusenorm_references)

@@ -206,7 +206,7 @@ TEST(Sharding, PointwiseNodes) {
   }
 }
 
-TEST(Sharding, Matmul) {
+TEST(Sharding, ProductNode) {
   struct Case {
     size_t tokens, outputs, inputs;
   };
@@ -214,7 +214,7 @@ TEST(Sharding, Matmul) {
        {Case{1, 2048, 1024}, Case{16, 1280, 1500}, Case{20, 128, 12'000}, Case{512, 20, 3000}}) {
     WeightStore store;
     const double weights = c.outputs * c.inputs;  // At 30 GB/s, or 45 products a nanosecond.
-    ExpectNodeShared(MatmulOp(Declare(store, Packing::kStacked, c.outputs, c.inputs)),
+    ExpectNodeShared(ProductOp(Declare(store, Packing::kStacked, c.outputs, c.inputs)),
                      {ValueType::Floats(c.inputs)}, {c.tokens},
                      std::max(weights / 7500, weights * c.tokens / 45'000));
   }

@@ -22,7 +22,7 @@ void BuildBert(const io::Config& config, TensorReader& tensors, Transformer& mod
   model.token_types = config.Size("type_vocab_size", 2);
   const size_t inner = config.Size("intermediate_size", 3072);
   const size_t head_dim = width / heads;
-  const Activation activation = ReadActivation(config, "hidden_act", "gelu");
+  const fusenorm_function activation = ReadActivation(config, "hidden_act", "gelu");
   const NormWeights norm(FUSENORM_LAYER_NORM, ReadEps(config, "layer_norm_eps", 1e-12), width);
 
   tensors.ChoosePrefix({"bert."});

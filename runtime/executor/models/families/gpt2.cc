@@ -23,7 +23,7 @@ void BuildGpt2(const io::Config& config, TensorReader& tensors, Transformer& mod
   const size_t head_dim = width / heads;
   const float scale = config.Bool("scale_attn_weights", true) ? InverseRoot(head_dim) : 1.0f;
   const bool scale_by_layer = config.Bool("scale_attn_by_inverse_layer_idx", false);
-  const Activation activation = ReadActivation(config, "activation_function", "gelu_new");
+  const fusenorm_function activation = ReadActivation(config, "activation_function", "gelu_new");
   const float eps = ReadEps(config, "layer_norm_epsilon", 1e-5);
   const NormWeights norm(FUSENORM_LAYER_NORM, eps, width);
 
@@ -55,7 +55,7 @@ void BuildGpt2(const io::Config& config, TensorReader& tensors, Transformer& mod
              conv1d(layer + "mlp.c_proj", width, inner)};
     hidden = PreNormBlock(g, hidden, w);
   }
-  g.output = Multiply(g, Norm(g, hidden, tensors.Norm("ln_f", norm)), MatmulOp(vocabulary.head));
+  g.output = Multiply(g, Norm(g, hidden, tensors.Norm("ln_f", norm)), ProductOp(vocabulary.head));
 }
 
 }  // namespace fusenorm

@@ -79,8 +79,9 @@ void RotaryDecoder::Build(TensorReader& tensors, Transformer& model) const {
     state = PreNormBlock(g, state, w);
   }
   state = Norm(g, state, ReadNorm(*this, tensors, "norm", hidden));
-  const Activation capped = logit_cap != 0 ? Activation::kSoftCap : Activation::kNone;
-  g.output = Multiply(g, state, MatmulOp(words.head, capped, logit_cap));
+  const fusenorm_function capped =
+      logit_cap != 0 ? FUSENORM_APPLY_SOFT_CAP : FUSENORM_APPLY_NOTHING;
+  g.output = Multiply(g, state, ProductOp(words.head, capped, logit_cap));
 }
 
 }  // namespace fusenorm

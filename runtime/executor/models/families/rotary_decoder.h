@@ -23,7 +23,7 @@ struct RotaryDecoder {
   std::function<bool(size_t layer)> slides = [](size_t) { return false; };
   RopeSettings rope;
   std::optional<RopeSettings> sliding_rope;  // If the sliding layers have their own.
-  Activation activation = Activation::kSilu;
+  fusenorm_function activation = FUSENORM_APPLY_SILU;
   float eps = 0;
   bool tied = false;
   bool qkv_bias = false;

@@ -1,4 +1,4 @@
-// What the chains of flash attention and of attention in steps share: one call for each sequence.
+// What the chains of flash attention and of unfused attention share: one call for each sequence.
 
 #ifndef FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_ATTENTION_H_
 #define FUSENORM_RUNTIME_HOSTS_LLAMA_CHAINS_ATTENTION_H_

@@ -141,7 +141,7 @@ struct Match {
 };
 
 // Each of these follows operands and readers from op `at`, so other ops may lie between its own.
-Match MatchStepwiseAttention(const GraphView& graph, size_t at);
+Match MatchUnfusedAttention(const GraphView& graph, size_t at);
 Match MatchConvolution(const GraphView& graph, size_t at);
 Match MatchDeltaNet(const GraphView& graph, size_t at);
 Match MatchGatedNorm(const GraphView& graph, size_t at);

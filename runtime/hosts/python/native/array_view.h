@@ -59,7 +59,7 @@ class ArrayView {
   std::optional<size_t> RowStride(size_t axis) const;
 
   // For three axes whose last is dense: the strides of the other two, if they lead upward and one
-  // steps over all of the other.
+  // spans all of the other.
   std::optional<std::array<size_t, 2>> NestedStrides() const;
 
   // Whether the memory is dense and usable once axis 1 is moved to the end, and not before.

@@ -23,12 +23,12 @@ Parameters ParametersFrom(nb::handle given) {
           nb::cast<size_t>(given.attr("first"))};
 }
 
-Step StepFrom(nb::handle given) {
+Instruction InstructionFrom(nb::handle given) {
   const auto number = [&](const char* name) {
     return static_cast<size_t>(nb::cast<int64_t>(given.attr(name)));
   };
   const auto real = [&](const char* name) { return nb::cast<float>(given.attr(name)); };
-  return {static_cast<Step::Kind>(number("kind")),
+  return {static_cast<Instruction::Kind>(number("kind")),
           number("result"),
           number("x"),
           number("second"),
@@ -78,8 +78,9 @@ class Binder {
       if (const nb::object tensor = given[++index]; !tensor.is_none())
         Open(tensor, *view), Require(view->aligned());
     }
-    call.bound.reserve(call.program->steps.size());
-    for (const Step& step : call.program->steps) BindStep(step, call);
+    call.bound.reserve(call.program->instructions.size());
+    for (const Instruction& instruction : call.program->instructions)
+      BindInstruction(instruction, call);
   }
 
  private:
@@ -131,35 +132,37 @@ class Binder {
         inputs);
   }
 
-  void BindStep(const Step& step, Call& call) {
+  void BindInstruction(const Instruction& instruction, Call& call) {
     const std::vector<size_t>& widths = call.program->widths;
     Bound& bound = call.bound.emplace_back();
-    if (step.kind == Step::kLinear) {
-      bound.weights = Matrix(step.own, widths[step.result], widths[step.x]);
-      bound.bias = Vector(step.own, step.own.bias, step.own.rows);
+    if (instruction.kind == Instruction::kLinear) {
+      bound.weights = Matrix(instruction.own, widths[instruction.result], widths[instruction.x]);
+      bound.bias = Vector(instruction.own, instruction.own.bias, instruction.own.rows);
       call.narrow |= bound.weights.type == FUSENORM_Q8_0;
-      if (!step.gate.holder.is_valid()) return;
-      bound.gate = Matrix(step.gate, widths[step.result], widths[step.x]);
-      bound.gate_bias = Vector(step.gate, step.gate.bias, step.gate.rows);
+      if (!instruction.gate.holder.is_valid()) return;
+      bound.gate = Matrix(instruction.gate, widths[instruction.result], widths[instruction.x]);
+      bound.gate_bias = Vector(instruction.gate, instruction.gate.bias, instruction.gate.rows);
       Require(bound.gate.type == bound.weights.type);
-    } else if (step.kind == Step::kLayerNorm || step.kind == Step::kRmsNorm) {
-      bound.scale = Vector(step.own, step.own.weight, step.head_dim);
-      bound.bias = Vector(step.own, step.own.bias, step.head_dim);
-    } else if (step.kind == Step::kRope) {
+    } else if (instruction.kind == Instruction::kLayerNorm ||
+               instruction.kind == Instruction::kRmsNorm) {
+      bound.scale = Vector(instruction.own, instruction.own.weight, instruction.head_dim);
+      bound.bias = Vector(instruction.own, instruction.own.bias, instruction.head_dim);
+    } else if (instruction.kind == Instruction::kRope) {
       Require(
           call.cos.is_open() && call.sin.is_open() &&
           std::ranges::equal(call.cos.shape(), call.sin.shape()) &&
           call.cos.element() != Element::kU8 && call.sin.element() == call.cos.element() &&
           Broadcasts(call.cos, {batch_, tokens_, static_cast<size_t>(call.cos.shape().back())}));
-    } else if (step.kind == Step::kAttention) {
+    } else if (instruction.kind == Instruction::kAttention) {
       const size_t keys = call.keys.is_open() ? call.keys.shape()[2] : tokens_;
       Require(!call.mask.is_open() || Broadcasts(call.mask, {batch_, 1, tokens_, keys}));
       // torch would then align the first query with the first key.
-      Require(!step.causal || tokens_ == 1 || tokens_ == keys);
+      Require(!instruction.causal || tokens_ == 1 || tokens_ == keys);
       for (const ArrayView* cache : {&call.keys, &call.values}) {
         Require(!call.keys.is_open() ||
-                (keys >= tokens_ && HasShape(*cache, {batch_, widths[step.second] / step.head_dim,
-                                                      keys, step.head_dim})));
+                (keys >= tokens_ &&
+                 HasShape(*cache, {batch_, widths[instruction.second] / instruction.head_dim, keys,
+                                   instruction.head_dim})));
       }
     }
   }
@@ -211,9 +214,10 @@ void BindProgram(nb::module_& module) {
   nb::class_<Program>(module, "Program")
       .def("__init__", [](Program* program, const nb::list& given, std::vector<size_t> widths,
                           std::vector<size_t> slots) {
-        std::vector<Step> steps;
-        for (const nb::handle step : given) steps.push_back(StepFrom(step));
-        new (program) Program{std::move(steps), std::move(widths), std::move(slots)};
+        std::vector<Instruction> instructions;
+        for (const nb::handle instruction : given)
+          instructions.push_back(InstructionFrom(instruction));
+        new (program) Program{std::move(instructions), std::move(widths), std::move(slots)};
       });
   DefineUnchecked(module, "run_programs", RunPrograms);
 }

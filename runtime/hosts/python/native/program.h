@@ -1,5 +1,5 @@
 // What a torch module computes, as public calls on its parameters where they lie. torch/_trace.py
-// makes the steps, and torch/_steps.py describes their fields.
+// makes the instructions, and torch/_program.py describes their fields.
 
 #ifndef FUSENORM_RUNTIME_HOSTS_PYTHON_NATIVE_PROGRAM_H_
 #define FUSENORM_RUNTIME_HOSTS_PYTHON_NATIVE_PROGRAM_H_
@@ -21,11 +21,11 @@ struct Parameters {
   nb::object weight;
   nb::object bias;
   nb::object copy;  // A QuantizedCopy, or None.
-  size_t rows = 0;  // Of a matrix, of which a step takes some from `first` on.
+  size_t rows = 0;  // Of a matrix, of which an instruction takes some from `first` on.
   size_t first = 0;
 };
 
-struct Step {
+struct Instruction {
   enum Kind { kLinear, kLayerNorm, kRmsNorm, kAdd, kRope, kAttention };
 
   Kind kind;
@@ -41,14 +41,14 @@ struct Step {
   bool interleaved, causal;
 };
 
-// Values are numbered from 0, the input. The last step's result is the output.
+// Values are numbered from 0, the input. The last instruction's result is the output.
 struct Program {
-  std::vector<Step> steps;
+  std::vector<Instruction> instructions;
   std::vector<size_t> widths;
   std::vector<size_t> slots;  // Values that are never needed together share one.
 };
 
-// A step's parameters in one call.
+// An instruction's parameters in one call.
 struct Bound {
   fusenorm_matrix weights{}, gate{};
   fusenorm_input scale{}, bias{}, gate_bias{};

@@ -66,28 +66,30 @@ bool DropOthers(const Group& sequence, bool packs, float* own) {
 
 }  // namespace
 
-bool ProgramAttention::Run(const Call& call, const Step& step, const Group& group,
+bool ProgramAttention::Run(const Call& call, const Instruction& instruction, const Group& group,
                            const Operands& rows) {
   for (size_t first = 0, end = 0; first < group.tokens.size(); first = end) {
     const size_t next = (group.tokens[first] / group.length + 1) * group.length;
     end = std::ranges::lower_bound(group.tokens, next) - group.tokens.begin();
     const Operands own{FromRow(rows.q, first), FromRow(rows.k, first), FromRow(rows.v, first),
                        FromRow(rows.y, first)};
-    if (!RunSequence(call, step, {group.tokens.subspan(first, end - first), group.length}, own))
+    if (!RunSequence(call, instruction, {group.tokens.subspan(first, end - first), group.length},
+                     own))
       return false;
   }
   return true;
 }
 
-bool ProgramAttention::RunSequence(const Call& call, const Step& step, const Group& sequence,
-                                   const Operands& rows) {
+bool ProgramAttention::RunSequence(const Call& call, const Instruction& instruction,
+                                   const Group& sequence, const Operands& rows) {
   const std::vector<size_t>& widths = call.program->widths;
   const size_t count = sequence.tokens.size();
   const bool cached = call.keys.is_open();
   fusenorm_attention_args args = fusenorm_attention_args_init(
-      count, cached ? call.keys.shape()[2] : count, widths[step.x] / step.head_dim, step.head_dim);
-  args.kv_heads = widths[step.second] / step.head_dim;
-  args.scale = step.scale, args.soft_cap = step.cap;
+      count, cached ? call.keys.shape()[2] : count, widths[instruction.x] / instruction.head_dim,
+      instruction.head_dim);
+  args.kv_heads = widths[instruction.second] / instruction.head_dim;
+  args.scale = instruction.scale, args.soft_cap = instruction.cap;
   args.narrow = call.narrow ? 1 : 0;
   args.q = {rows.q.data, FUSENORM_F32, rows.q.stride, 0};
   args.k = cached ? Append(call.keys, sequence, rows.k)
@@ -97,7 +99,7 @@ bool ProgramAttention::RunSequence(const Call& call, const Step& step, const Gro
   args.y = rows.y;
   if (call.mask.is_open()) return RunMasked(call, sequence, args);
   if (count != sequence.length) return false;
-  args.causal = step.causal && count > 1 ? 1 : 0;
+  args.causal = instruction.causal && count > 1 ? 1 : 0;
   Attend(args);
   return true;
 }

@@ -18,10 +18,12 @@ class ProgramAttention {
   explicit ProgramAttention(fusenorm_pool* pool) : pool_(pool) {}
 
   // Returns false if a token that is left out could be seen.
-  bool Run(const Call& call, const Step& step, const Group& group, const Operands& rows);
+  bool Run(const Call& call, const Instruction& instruction, const Group& group,
+           const Operands& rows);
 
  private:
-  bool RunSequence(const Call& call, const Step& step, const Group& sequence, const Operands& rows);
+  bool RunSequence(const Call& call, const Instruction& instruction, const Group& sequence,
+                   const Operands& rows);
   bool RunMasked(const Call& call, const Group& sequence, fusenorm_attention_args args);
   void Attend(fusenorm_attention_args args);
 

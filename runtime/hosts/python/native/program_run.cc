@@ -1,5 +1,5 @@
 // Takes a few hundred tokens at a time through all of a call's programs, in float32 between the
-// steps.
+// instructions.
 
 #include <algorithm>
 #include <cstring>
@@ -25,16 +25,17 @@ void CheckSignals() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-// Whether a step can write its result as Q8_0, and all that read it want that.
+// Whether an instruction can write its result as Q8_0, and all that read it want that.
 bool IsQuantized(const Call& call, size_t index) {
-  const std::vector<Step>& steps = call.program->steps;
-  const Step& step = steps[index];
-  if (step.kind == Step::kAdd || step.kind == Step::kRope || step.head_dim % 32 != 0 ||
-      index + 1 == steps.size())
+  const std::vector<Instruction>& instructions = call.program->instructions;
+  const Instruction& instruction = instructions[index];
+  if (instruction.kind == Instruction::kAdd || instruction.kind == Instruction::kRope ||
+      instruction.head_dim % 32 != 0 || index + 1 == instructions.size())
     return false;
-  for (size_t i = index + 1; i < steps.size(); ++i) {
-    const bool reads = steps[i].x == step.result || steps[i].second == step.result ||
-                       steps[i].third == step.result;
+  for (size_t i = index + 1; i < instructions.size(); ++i) {
+    const bool reads = instructions[i].x == instruction.result ||
+                       instructions[i].second == instruction.result ||
+                       instructions[i].third == instruction.result;
     if (reads && call.bound[i].weights.type != FUSENORM_Q8_0) return false;
   }
   return true;
@@ -55,7 +56,8 @@ class Runner {
       values_.assign(program.widths.size(), {});
       angles_of_ = nullptr;
       if (rows_ >= kGroupTokens / 2 && !is_first) CheckSignals();
-      if (is_first && in_one_piece && (x_.type == FUSENORM_F32 || program.steps.size() == 1)) {
+      if (is_first && in_one_piece &&
+          (x_.type == FUSENORM_F32 || program.instructions.size() == 1)) {
         values_[0] = value;
       } else if (is_first) {
         ForEachRun([&, to = Place(program, 0)](size_t row, size_t token, size_t count) {
@@ -64,19 +66,21 @@ class Runner {
       } else if (const fusenorm_output to = Place(program, 0); to.data != value.data) {
         Convert(rows_, program.widths[0], value, to);
       }
-      for (size_t i = 0; i < program.steps.size(); ++i) {
-        const Step& step = program.steps[i];
-        const bool writes_y = is_last && in_one_piece && i + 1 == program.steps.size() &&
-                              (y_.type == FUSENORM_F32 || step.kind <= Step::kRmsNorm);
-        value = values_[step.result] = writes_y ? FromRow(y_, group.tokens[0])
-                                                : Place(program, step.result, IsQuantized(call, i));
-        if (!Take(call, step, call.bound[i])) return false;
+      for (size_t i = 0; i < program.instructions.size(); ++i) {
+        const Instruction& instruction = program.instructions[i];
+        const bool writes_y =
+            is_last && in_one_piece && i + 1 == program.instructions.size() &&
+            (y_.type == FUSENORM_F32 || instruction.kind <= Instruction::kRmsNorm);
+        value = values_[instruction.result] =
+            writes_y ? FromRow(y_, group.tokens[0])
+                     : Place(program, instruction.result, IsQuantized(call, i));
+        if (!Take(call, instruction, call.bound[i])) return false;
       }
     }
     if (value.data == FromRow(y_, group.tokens[0]).data) return true;
     const Program& last = *calls.back().program;
     ForEachRun([&](size_t row, size_t token, size_t count) {
-      Convert(count, last.widths[last.steps.back().result], FromRow(value, row),
+      Convert(count, last.widths[last.instructions.back().result], FromRow(value, row),
               FromRow(y_, token));
     });
     return true;
@@ -101,59 +105,60 @@ class Runner {
                                    quantized ? FUSENORM_Q8_0 : FUSENORM_F32, bytes);
   }
 
-  bool Take(const Call& call, const Step& step, const Bound& bound) {
-    const size_t width = call.program->widths[step.result];
-    switch (step.kind) {
-      case Step::kLinear:
-        Multiply(step, bound);
+  bool Take(const Call& call, const Instruction& instruction, const Bound& bound) {
+    const size_t width = call.program->widths[instruction.result];
+    switch (instruction.kind) {
+      case Instruction::kLinear:
+        Multiply(instruction, bound);
         return true;
-      case Step::kLayerNorm:
-      case Step::kRmsNorm:
-        Normalize(*call.program, step, bound);
+      case Instruction::kLayerNorm:
+      case Instruction::kRmsNorm:
+        Normalize(*call.program, instruction, bound);
         return true;
-      case Step::kAdd:
-        Add(step, width);
+      case Instruction::kAdd:
+        Add(instruction, width);
         return true;
-      case Step::kRope:
-        return Rotate(call, step, width);
-      case Step::kAttention:
-        return attention_.Run(
-            call, step, group_,
-            {values_[step.x], values_[step.second], values_[step.third], values_[step.result]});
+      case Instruction::kRope:
+        return Rotate(call, instruction, width);
+      case Instruction::kAttention:
+        return attention_.Run(call, instruction, group_,
+                              {values_[instruction.x], values_[instruction.second],
+                               values_[instruction.third], values_[instruction.result]});
     }
     return false;
   }
 
-  void Multiply(const Step& step, const Bound& bound) {
+  void Multiply(const Instruction& instruction, const Bound& bound) {
     fusenorm_product_args args = fusenorm_product_args_init(&bound.weights, rows_);
-    args.x = AsInput(values_[step.x]), args.y = values_[step.result];
+    args.x = AsInput(values_[instruction.x]), args.y = values_[instruction.result];
     args.bias = bound.bias, args.gate_bias = bound.gate_bias;
     args.gate = bound.gate.data != nullptr ? &bound.gate : nullptr;
-    args.activation = step.activation;
+    args.activation = instruction.activation;
     args.narrow = 1;  // Which is only for bf16 weights, whose x torch would round too.
     args.workspace =
         workspace_.Get(args.workspace_bytes = WorkspaceBytes(args, fusenorm_pool_threads(pool_)));
     fusenorm::Run(args, pool_);
   }
 
-  void Normalize(const Program& program, const Step& step, const Bound& bound) {
-    fusenorm_args args =
-        fusenorm_args_init(step.kind == Step::kLayerNorm ? FUSENORM_LAYER_NORM : FUSENORM_RMS_NORM,
-                           rows_, program.widths[step.x], step.eps);
-    args.x = AsInput(values_[step.x]), args.y = values_[step.result];
-    if (step.second != kNoValue) args.residual = AsInput(values_[step.second]);
-    if (step.third != kNoValue) args.sum = Place(program, step.third);
-    args.weight = bound.scale, args.bias = bound.bias, args.weight_offset = step.offset;
-    args.groups = args.cols / step.head_dim, args.weight_cols = step.head_dim;
+  void Normalize(const Program& program, const Instruction& instruction, const Bound& bound) {
+    fusenorm_args args = fusenorm_args_init(
+        instruction.kind == Instruction::kLayerNorm ? FUSENORM_LAYER_NORM : FUSENORM_RMS_NORM,
+        rows_, program.widths[instruction.x], instruction.eps);
+    args.x = AsInput(values_[instruction.x]), args.y = values_[instruction.result];
+    if (instruction.second != kNoValue) args.residual = AsInput(values_[instruction.second]);
+    if (instruction.third != kNoValue) args.sum = Place(program, instruction.third);
+    args.weight = bound.scale, args.bias = bound.bias, args.weight_offset = instruction.offset;
+    args.groups = args.cols / instruction.head_dim, args.weight_cols = instruction.head_dim;
     fusenorm::Run(args, pool_);
   }
 
-  void Add(const Step& step, size_t width) {
+  void Add(const Instruction& instruction, size_t width) {
     for (size_t row = 0; row < rows_; ++row) {
       const auto at = [&](size_t value) {
         return static_cast<float*>(FromRow(values_[value], row).data);
       };
-      std::transform(at(step.x), at(step.x) + width, at(step.second), at(step.result), std::plus());
+      std::transform(at(instruction.x), at(instruction.x) + width, at(instruction.second),
+                     at(instruction.result), std::plus());
     }
   }
 
@@ -172,17 +177,17 @@ class Runner {
     return true;
   }
 
-  bool Rotate(const Call& call, const Step& step, size_t width) {
+  bool Rotate(const Call& call, const Instruction& instruction, size_t width) {
     fusenorm_rope_args args =
-        fusenorm_rope_args_init(rows_, width / step.head_dim, step.head_dim, 0);
+        fusenorm_rope_args_init(rows_, width / instruction.head_dim, instruction.head_dim, 0);
     args.pairs = call.cos.shape()[2] / 2;
     float* angles = angles_.Get<float>(rows_ * 2 * args.pairs);
     if (angles_of_ != &call && !GatherAngles(call, args.pairs, angles)) return false;
     angles_of_ = &call;
     args.cos = Input(angles, 2 * args.pairs * sizeof(float)),
     args.sin = Input(angles + args.pairs, args.cos.stride);
-    args.no_norm = 1, args.interleaved = step.interleaved ? 1 : 0;
-    args.x = AsInput(values_[step.x]), args.y = values_[step.result];
+    args.no_norm = 1, args.interleaved = instruction.interleaved ? 1 : 0;
+    args.x = AsInput(values_[instruction.x]), args.y = values_[instruction.result];
     fusenorm::Run(args, pool_);
     return true;
   }
@@ -213,11 +218,12 @@ bool RunCalls(std::span<const Call> calls, const ArrayView& x, const ArrayView& 
         : void(std::memset(FromRow(results, token).data, 0, results.stride));
   }
   const bool attends = std::ranges::any_of(calls, [](const Call& call) {
-    return std::ranges::count(call.program->steps, Step::kAttention, &Step::kind) != 0;
+    return std::ranges::count(call.program->instructions, Instruction::kAttention,
+                              &Instruction::kind) != 0;
   });
   // One product has no values of its own to keep in the cache.
-  const bool is_one_step = kept == nullptr && calls[0].program->steps.size() == 1;
-  const size_t groups = is_one_step ? 1 : tokens.size() / kGroupTokens + 1,
+  const bool is_one_instruction = kept == nullptr && calls[0].program->instructions.size() == 1;
+  const size_t groups = is_one_instruction ? 1 : tokens.size() / kGroupTokens + 1,
                least = tokens.size() / groups + 1;
   Runner runner(x, y, pool);
   for (size_t first = 0, end = 0; first < tokens.size(); first = end) {

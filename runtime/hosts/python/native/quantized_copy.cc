@@ -15,11 +15,11 @@ constexpr size_t kRowsAtOnce = 256;
 void Quantize(const ArrayView& weight, size_t row, size_t rows, size_t col, size_t cols,
               std::byte* to, fusenorm_pool* pool) {
   const size_t bytes = cols * weight.element_bytes(),
-               step = weight.aligned() ? rows : std::min(rows, kRowsAtOnce);
+               at_once = weight.aligned() ? rows : std::min(rows, kRowsAtOnce);
   const auto aligned =
-      weight.aligned() ? nullptr : std::make_unique_for_overwrite<char[]>(step * bytes);
-  for (size_t done = 0; done < rows; done += step) {
-    const size_t count = std::min(step, rows - done);
+      weight.aligned() ? nullptr : std::make_unique_for_overwrite<char[]>(at_once * bytes);
+  for (size_t done = 0; done < rows; done += at_once) {
+    const size_t count = std::min(at_once, rows - done);
     const char* first =
         weight.data() + (row + done) * weight.stride(0) + col * weight.element_bytes();
     for (size_t i = 0; aligned != nullptr && i < count; ++i)

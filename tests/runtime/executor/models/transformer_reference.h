@@ -9,7 +9,7 @@
 
 #include "fusenorm/model.hpp"
 #include "runtime/executor/nodes/attention.h"
-#include "runtime/executor/nodes/matmul.h"
+#include "runtime/executor/nodes/product.h"
 #include "tests/support/executor_support.h"
 #include "tests/support/product_problem.h"
 

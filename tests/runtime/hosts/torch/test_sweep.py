@@ -145,21 +145,24 @@ def outcome(task, family, name):
                 break
     else:
         return "does not build or run"
-    real, steps = _native.run_programs, []
-    _native.run_programs = lambda *arguments: real(*arguments) and not steps.append(1)
+    real, instructions = _native.run_programs, []
+    _native.run_programs = lambda *arguments: real(*arguments) and not instructions.append(1)
     try:
         report = fusenorm.torch.accelerate(model)
         ours = results(model, task, inputs)
         for a, b in zip(ours, theirs, strict=True):
             assert (a - b).abs().max() <= 1e-3 * b.abs().max(), "the answer changed"
-        whole, taken = any("stack of" in what for what in report.swapped.values()), bool(steps)
+        whole, taken = (
+            any("stack of" in what for what in report.swapped.values()),
+            bool(instructions),
+        )
         fusenorm.torch.accelerate(model, "q8_0")
         assert all(each.isfinite().all() for each in results(model, task, inputs))
     except Exception as error:
         return f"FAULT in {name}: {error!r}"
     finally:
         _native.run_programs = real
-    return "whole blocks" if whole and taken else "parts" if steps else "nothing to take"
+    return "whole blocks" if whole and taken else "parts" if instructions else "nothing to take"
 
 
 def test_no_architecture_changes_its_answer_or_raises():

@@ -1,4 +1,4 @@
-"""Finds the steps that give a tensor, from the values that it is known to come from."""
+"""Finds the instructions that give a tensor, from the values that it is known to come from."""
 
 import functools
 import itertools
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ._known_code import UnfitError
-from ._steps import ACTIVATIONS, Builder, Kind, Step, matrix_of
+from ._program import ACTIVATIONS, Builder, Instruction, Kind, matrix_of
 
 ANGLES = -1  # As a source. The other negative ones explain nothing.
 
@@ -17,7 +17,7 @@ ANGLES = -1  # As a source. The other negative ones explain nothing.
 class Known(NamedTuple):
     """A row for each token: a value of the program, or else a linear layer's outputs for one.
 
-    The step of such a layer waits until its use shows which of its outputs are wanted, and how.
+    Such a layer gets its instruction once its use shows which of its outputs are wanted, and how.
     """
 
     rows: Tensor
@@ -27,7 +27,7 @@ class Known(NamedTuple):
 
 
 Candidate = tuple[Tensor, Callable[[], int]]
-"""Rows, and a function that adds the steps that give them."""
+"""Rows, and a function that adds the instructions that give them."""
 
 
 def are_close(ours: Tensor, theirs: Tensor) -> bool:
@@ -47,14 +47,14 @@ class Explainer:
         self, rows: Tensor, sources: frozenset[int], head_dim: int, scaled: bool = False
     ) -> tuple[int, float] | None:
         """The value that the rows are, and a factor on it, which is 1 unless `scaled`."""
-        for expected, add_steps in self._candidates(sources, rows.shape[1], head_dim):
+        for expected, add_instructions in self._candidates(sources, rows.shape[1], head_dim):
             factor = (
                 float((rows * expected).double().sum() / expected.double().square().sum())
                 if scaled
                 else 1
             )
             if are_close(expected * factor, rows):
-                return add_steps(), factor
+                return add_instructions(), factor
         return None
 
     def _parts(self, known: Known, width: int) -> list[Known]:
@@ -74,24 +74,24 @@ class Explainer:
         if part.linear is None:
             return part.value
         gates = None if gate is None or gate.linear is None else matrix_of(gate.linear, gate.first)
-        step = Step(
+        instruction = Instruction(
             Kind.LINEAR,
             part.value,
             own=matrix_of(part.linear, part.first),
             gate=gates,
             activation=activation,
         )
-        return self.builder.add(step, part.rows.shape[1])
+        return self.builder.add(instruction, part.rows.shape[1])
 
     def _sum(self, parts: tuple[Known, ...]) -> int:
         return functools.reduce(
-            lambda a, b: self.builder.add(Step(Kind.ADD, a, b)),
+            lambda a, b: self.builder.add(Instruction(Kind.ADD, a, b)),
             [self._value(each) for each in parts],
         )
 
     def _rope(self, part: Known, head_dim: int, interleaved: bool) -> int:
         return self.builder.add(
-            Step(Kind.ROPE, self._value(part), head_dim=head_dim, interleaved=interleaved)
+            Instruction(Kind.ROPE, self._value(part), head_dim=head_dim, interleaved=interleaved)
         )
 
     def _rotated(self, rows: Tensor, head_dim: int, interleaved: bool) -> Tensor:

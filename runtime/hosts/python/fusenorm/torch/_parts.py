@@ -15,9 +15,9 @@ from ._attention import attend
 from ._known_code import UnfitError, is_known
 from ._loops import plain_loop
 from ._modes import FLOATS, is_plain, recorded, undisturbed
+from ._program import Builder, Instruction, Kind, Program, matrix_of
 from ._routes import rerouted, uses_interface
 from ._run import learns, run, torch_is_faster, unpadded
-from ._steps import Builder, Kind, Program, Step, matrix_of
 from ._swapped import STATE, Swapped
 from ._trace import trace
 from ._watch import Watch, is_capturing
@@ -141,7 +141,7 @@ class Linear(Matrix):
         programs = self._state().programs
         if weight.shape not in programs:
             builder, own = Builder(shape[-1]), matrix_of(self)
-            builder.add(Step(Kind.LINEAR, 0, own=own), len(weight))
+            builder.add(Instruction(Kind.LINEAR, 0, own=own), len(weight))
             programs[weight.shape] = builder.finish(), own.copy is not None
         program, quantized = programs[weight.shape]
         padding = _padding.current.get()

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from .. import _native
 from . import _cache, _padding
 from ._arguments import Call
-from ._steps import Program
+from ._program import Program
 
 _MANY_TOKENS = 32
 _HAS_MATRIX_UNIT = bool(torch.cpu._is_amx_tile_supported())

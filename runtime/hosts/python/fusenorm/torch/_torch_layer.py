@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from ._arguments import Call, Signature
 from ._explain import are_close
 from ._known_code import UnfitError
+from ._program import ACTIVATIONS, Builder, Instruction, Kind, Parameters, Program, matrix_of
 from ._run import run, unpadded
-from ._steps import ACTIVATIONS, Builder, Kind, Parameters, Program, Step, matrix_of
 from ._swapped import class_of
-from ._trace import check_unchanged, norm_step
+from ._trace import check_unchanged, norm_instruction
 
 
 def _activation_of(layer: Any) -> int:
@@ -53,24 +53,26 @@ def program_of(layer: Any, signature: Signature) -> Program:
 
     def linear(module: Any, x: int, activation: int = 0) -> int:
         return builder.add(
-            Step(Kind.LINEAR, x, own=matrix_of(module), activation=activation), len(module.weight)
+            Instruction(Kind.LINEAR, x, own=matrix_of(module), activation=activation),
+            len(module.weight),
         )
 
     def attend(x: int) -> int:
         copy = attention.quantized_copy() if hasattr(attention, "quantized_copy") else None
         own = Parameters(attention._parameters, "in_proj_weight", "in_proj_bias", copy, 3 * width)
         q, k, v = (
-            builder.add(Step(Kind.LINEAR, x, own=own._replace(first=i * width))) for i in range(3)
+            builder.add(Instruction(Kind.LINEAR, x, own=own._replace(first=i * width)))
+            for i in range(3)
         )
-        step = Step(
+        instruction = Instruction(
             Kind.ATTENTION, q, k, v, head_dim=attention.head_dim, scale=attention.head_dim**-0.5
         )
-        return linear(attention.out_proj, builder.add(step))
+        return linear(attention.out_proj, builder.add(instruction))
 
     def normalize(norm: Any, x: int) -> int:
-        if not (step := norm_step(norm, x, width)):
+        if not (instruction := norm_instruction(norm, x, width)):
             raise UnfitError("its norms are not ones that fusenorm has")
-        return builder.add(step)
+        return builder.add(instruction)
 
     x = 0
     for norm, branch in (
@@ -80,7 +82,9 @@ def program_of(layer: Any, signature: Signature) -> Program:
             lambda x: linear(layer.linear2, linear(layer.linear1, x, _activation_of(layer))),
         ),
     ):
-        x = builder.add(Step(Kind.ADD, x, branch(normalize(norm, x) if layer.norm_first else x)))
+        x = builder.add(
+            Instruction(Kind.ADD, x, branch(normalize(norm, x) if layer.norm_first else x))
+        )
         x = x if layer.norm_first else normalize(norm, x)
     return builder.finish()
 

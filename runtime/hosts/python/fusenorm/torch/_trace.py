@@ -1,7 +1,7 @@
 """Finds out what a module computes, by running a stand-in for it on a probe.
 
 The stand-in's linear layers, norms and attention answer with noise, so no weight is read.
-Whatever its code does between them has to be explained as one of a program's steps.
+Whatever its code does between them has to be explained as one of a program's instructions.
 """
 
 import functools
@@ -18,8 +18,8 @@ from ._arguments import Angles, Argument, Signature
 from ._dataflow import Dataflow
 from ._explain import ANGLES, Explainer, Known, are_close
 from ._known_code import ChangedError, UnfitError, check_code, is_known
+from ._program import Instruction, Kind, Parameters, Program
 from ._routes import rerouted, uses_interface
-from ._steps import Kind, Parameters, Program, Step
 from ._swapped import class_of
 from ._watch import has_hook
 
@@ -32,13 +32,13 @@ _UNREAD = (
 )  # Tensors that sdpa and eager attention ignore.
 
 
-def norm_step(norm: Any, x: int, width: int) -> Step | None:
+def norm_instruction(norm: Any, x: int, width: int) -> Instruction | None:
     """If it is a norm over that width that the kernels have."""
     kind, holder = class_of(norm), norm._parameters
     if isinstance(norm, _modules.RecognizedNorm) and norm.is_current():
         form = norm.fusenorm_form
         own = Parameters(holder, "weight" if form.weighted else None, None)
-        return Step(
+        return Instruction(
             Kind.RMS_NORM,
             x,
             own=own,
@@ -49,9 +49,11 @@ def norm_step(norm: Any, x: int, width: int) -> Step | None:
     if kind not in (nn.LayerNorm, nn.RMSNorm) or tuple(norm.normalized_shape) != (width,):
         return None
     if kind is nn.LayerNorm:
-        return Step(Kind.LAYER_NORM, x, own=Parameters(holder), head_dim=width, eps=float(norm.eps))
+        return Instruction(
+            Kind.LAYER_NORM, x, own=Parameters(holder), head_dim=width, eps=float(norm.eps)
+        )
     eps = torch.finfo(torch.float32).eps if norm.eps is None else float(norm.eps)
-    return Step(Kind.RMS_NORM, x, own=Parameters(holder, bias=None), head_dim=width, eps=eps)
+    return Instruction(Kind.RMS_NORM, x, own=Parameters(holder, bias=None), head_dim=width, eps=eps)
 
 
 def is_leaf(module: nn.Module) -> bool:
@@ -147,7 +149,9 @@ class _Tracer:
         if any(
             each is not None for each in (*module._parameters.values(), *module._buffers.values())
         ):
-            raise UnfitError(f"its {kind.__name__} has weights that fusenorm has no step for")
+            raise UnfitError(
+                f"its {kind.__name__} has weights that fusenorm has no instruction for"
+            )
         twin: nn.Module = object.__new__(kind)
         parts = {name: each and self._stand_in(each) for name, each in module._modules.items()}
         vars(twin).update(vars(module), _modules=parts, training=False, _compiled_call_impl=None)
@@ -176,8 +180,8 @@ class _Tracer:
         ):
             raise UnfitError("it returns more than a row for each token")
         builder = self._explainer.builder
-        if self._explain(y)[0] != len(builder.widths) - 1 or not builder.steps:
-            raise UnfitError("its last step is not its result")
+        if self._explain(y)[0] != len(builder.widths) - 1 or not builder.instructions:
+            raise UnfitError("its last instruction is not its result")
         if any(class_of(each) is nn.Linear and each not in self._used for each in module.modules()):
             raise UnfitError("some of its linear layers are for other calls")
         if not torch.equal(self._x.flatten(0, 1), self._explainer.known[0].rows) or (
@@ -201,7 +205,9 @@ class _Tracer:
                 if not scaled:  # What follows can start from here.
                     self._remember(tensor, Known(rows.clone(), found[0]))
                 return *found, heads_first
-        raise UnfitError("it does something between its layers that fusenorm has no step for")
+        raise UnfitError(
+            "it does something between its layers that fusenorm has no instruction for"
+        )
 
     def _remember(self, tensor: Tensor, known: Known) -> Tensor:
         self._explainer.known.append(known)
@@ -220,12 +226,12 @@ class _Tracer:
     def _norm(self, norm: Any, x: Tensor) -> Tensor:
         with self._flow.paused():
             value, _, heads_first = self._explain(x)
-            step = norm_step(norm, value, x.shape[-1])
-            if step is None or not step.eps > 0:
+            instruction = norm_instruction(norm, value, x.shape[-1])
+            if instruction is None or not instruction.eps > 0:
                 raise UnfitError(f"its {class_of(norm).__name__} is not a norm that fusenorm has")
             y = self._noise(*x.shape)
             return self._remember(
-                y, Known(_rows_of(y, heads_first).clone(), self._explainer.builder.add(step))
+                y, Known(_rows_of(y, heads_first).clone(), self._explainer.builder.add(instruction))
             )
 
     def _extend(
@@ -274,21 +280,25 @@ class _Tracer:
             )
             if not (in_order and keys[2] and values[2]):
                 raise UnfitError("its heads are not parts of a row")
-            step = Step(Kind.ATTENTION, queries, keys[0], values[0], head_dim=q.shape[3])
-            step, weights = self._settings(step, function, module, (q, k, v), options)
-            value = self._explainer.builder.add(step._replace(scale=step.scale * factor))
+            instruction = Instruction(
+                Kind.ATTENTION, queries, keys[0], values[0], head_dim=q.shape[3]
+            )
+            instruction, weights = self._settings(instruction, function, module, (q, k, v), options)
+            value = self._explainer.builder.add(
+                instruction._replace(scale=instruction.scale * factor)
+            )
             return self._remember(y, Known(_rows_of(y, False).clone(), value)), weights
 
     def _settings(
         self,
-        step: Step,
+        instruction: Instruction,
         function: Any,
         module: Any,
         heads: tuple[Tensor, Tensor, Tensor],
         options: Any,
-    ) -> tuple[Step, Any]:
+    ) -> tuple[Instruction, Any]:
         """Those with which our attention gives what the host's does, and the host's weights."""
-        scale = options.get("scaling") or step.head_dim**-0.5
+        scale = options.get("scaling") or instruction.head_dim**-0.5
         q, k, v = heads
         q = q * float(8 / (q @ k[:, :1].mT * scale).std())  # Scores on which a soft cap shows.
         theirs, weights = function(module, q, k, v, self._mask, **options)
@@ -296,7 +306,7 @@ class _Tracer:
         for cap in {0, options.get("softcap") or 0}:
             for mask in (None, triangle) if self._mask is None else (self._mask,):
                 if are_close(_reference(q, k, v, mask, scale, cap) / 10, theirs / 10):
-                    return step._replace(
+                    return instruction._replace(
                         scale=float(scale), cap=float(cap), causal=mask is triangle
                     ), weights
         raise UnfitError("its attention is not one that fusenorm has")

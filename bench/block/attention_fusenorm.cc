@@ -2,9 +2,9 @@
 
 #include <cstdlib>
 
+#include "bench/block/attention_problem.h"
+#include "bench/block/openmp_pool.h"
 #include "bench/driver/our_library.h"
-#include "bench/steps/attention_problem.h"
-#include "bench/steps/openmp_pool.h"
 #include "fusenorm/attention.hpp"
 
 namespace fusenorm::bench {

@@ -1,8 +1,8 @@
 // The yardstick: reading the weights, or the multiplications alone, whichever takes longer.
 
+#include "bench/block/peak.h"
+#include "bench/block/product_problem.h"
 #include "bench/driver/our_library.h"
-#include "bench/steps/peak.h"
-#include "bench/steps/product_problem.h"
 #include "fusenorm/product.h"
 
 namespace fusenorm::bench {

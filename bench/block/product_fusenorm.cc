@@ -1,8 +1,8 @@
 // Our product, from float32 rows as ggml's is, and on OpenMP's threads too.
 
+#include "bench/block/openmp_pool.h"
+#include "bench/block/product_problem.h"
 #include "bench/driver/our_library.h"
-#include "bench/steps/openmp_pool.h"
-#include "bench/steps/product_problem.h"
 #include "fusenorm/product.hpp"
 
 namespace fusenorm::bench {

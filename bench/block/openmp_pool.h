@@ -1,7 +1,7 @@
 // fusenorm on OpenMP's threads, which ggml and PyTorch run on.
 
-#ifndef FUSENORM_BENCH_STEPS_OPENMP_POOL_H_
-#define FUSENORM_BENCH_STEPS_OPENMP_POOL_H_
+#ifndef FUSENORM_BENCH_BLOCK_OPENMP_POOL_H_
+#define FUSENORM_BENCH_BLOCK_OPENMP_POOL_H_
 
 #include <omp.h>
 
@@ -21,4 +21,4 @@ inline std::shared_ptr<ThreadPool> OpenMpPool(int threads) {
 
 }  // namespace fusenorm::bench
 
-#endif  // FUSENORM_BENCH_STEPS_OPENMP_POOL_H_
+#endif  // FUSENORM_BENCH_BLOCK_OPENMP_POOL_H_

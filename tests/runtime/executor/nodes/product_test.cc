@@ -53,15 +53,16 @@ std::vector<float> RunOp(const Op& op, std::vector<T> x, size_t inputs, size_t o
 }
 
 std::vector<float> Multiply(Packing packing, const std::vector<MatrixSource>& sources,
-                            const std::vector<float>& x, Activation activation = Activation::kNone,
+                            const std::vector<float>& x,
+                            fusenorm_function activation = FUSENORM_APPLY_NOTHING,
                             Pool* pool = nullptr) {
   WeightStore store;
   const Linear* matrix = store.Declare(packing, sources);
   store.Fill(pool);
-  return RunOp(MatmulOp(matrix, activation), x, matrix->inputs, matrix->outputs, pool);
+  return RunOp(ProductOp(matrix, activation), x, matrix->inputs, matrix->outputs, pool);
 }
 
-TEST(Matmul, MatchesFloat64AtAnyShapeTypeAndLayout) {
+TEST(ProductNode, MatchesFloat64AtAnyShapeTypeAndLayout) {
   std::mt19937 random(1);
   for (size_t trial = 0; trial < 90; ++trial) {
     const size_t rows = 1 + trial % 15;
@@ -76,7 +77,7 @@ TEST(Matmul, MatchesFloat64AtAnyShapeTypeAndLayout) {
   }
 }
 
-TEST(Matmul, MatchesFloat64AcrossL2BlocksAndRowGroups) {
+TEST(ProductNode, MatchesFloat64AcrossL2BlocksAndRowGroups) {
   std::mt19937 random(2);
   constexpr size_t kInputs = 1100;
   const Layer layer = RandomLinear(random, 75, kInputs, FUSENORM_F32, /*bias=*/true);
@@ -88,7 +89,7 @@ TEST(Matmul, MatchesFloat64AcrossL2BlocksAndRowGroups) {
   }
 }
 
-TEST(Matmul, StacksMatricesOfDifferentTypesWithAndWithoutBias) {
+TEST(ProductNode, StacksMatricesOfDifferentTypesWithAndWithoutBias) {
   std::mt19937 random(3);
   const Layer layers[] = {RandomLinear(random, 19, 9, FUSENORM_BF16, /*bias=*/false),
                           RandomLinear(random, 5, 9, FUSENORM_F16, /*bias=*/true),
@@ -103,7 +104,7 @@ TEST(Matmul, StacksMatricesOfDifferentTypesWithAndWithoutBias) {
   EXPECT_TRUE(Close(Multiply(Packing::kStacked, sources, x), expected, 2e-6));
 }
 
-TEST(Matmul, GateMultipliesTheActivatedFirstMatrixByTheSecond) {
+TEST(ProductNode, GateMultipliesTheActivatedFirstMatrixByTheSecond) {
   std::mt19937 random(4);
   for (size_t outputs = 1; outputs < 40; ++outputs) {
     const Layer gate = RandomLinear(random, outputs, 11, kTypes[outputs % 3], outputs % 2 == 0);
@@ -114,7 +115,7 @@ TEST(Matmul, GateMultipliesTheActivatedFirstMatrixByTheSecond) {
     for (size_t i = 0; i < gates.size(); ++i)
       expected[i] *= exact::Activate(gates[i], FUSENORM_APPLY_SILU);
     ASSERT_TRUE(Close(
-        Multiply(Packing::kGated, {SourceOf(gate, 11), SourceOf(up, 11)}, x, Activation::kSilu),
+        Multiply(Packing::kGated, {SourceOf(gate, 11), SourceOf(up, 11)}, x, FUSENORM_APPLY_SILU),
         expected, 3e-6))
         << outputs;
   }

@@ -1,7 +1,7 @@
 // ggml's flash attention.
 
-#include "bench/steps/attention_problem.h"
-#include "bench/steps/ggml_call.h"
+#include "bench/block/attention_problem.h"
+#include "bench/block/ggml_call.h"
 
 namespace fusenorm::bench {
 namespace {

@@ -1,7 +1,7 @@
 // ggml's product, with its repacked layout where it has one.
 
-#include "bench/steps/ggml_call.h"
-#include "bench/steps/product_problem.h"
+#include "bench/block/ggml_call.h"
+#include "bench/block/product_problem.h"
 
 namespace fusenorm::bench {
 namespace {

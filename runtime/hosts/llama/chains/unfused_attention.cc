@@ -37,10 +37,10 @@ Tensor Turned(const Tensor* transposed) {
   return turned;
 }
 
-class StepwiseAttention final : public Attention {
+class UnfusedAttention final : public Attention {
  public:
-  StepwiseAttention(const AttentionOperands& operands, const Tensor* transposed,
-                    const Tensor* result)
+  UnfusedAttention(const AttentionOperands& operands, const Tensor* transposed,
+                   const Tensor* result)
       : Attention(operands, result),
         transposed_(transposed),
         turned_(*operands.v),
@@ -126,7 +126,7 @@ bool IsPlainProduct(const Tensor* op) {
 
 }  // namespace
 
-Match MatchStepwiseAttention(const GraphView& graph, size_t at) {
+Match MatchUnfusedAttention(const GraphView& graph, size_t at) {
   const Tensor *scores = graph.op(at), *softmax = graph.op(at + 1), *sums = graph.op(at + 2),
                *copy = graph.op(at + 3);
   if (!IsPlainProduct(scores) || !IsPlainProduct(sums) || softmax == nullptr || copy == nullptr ||
@@ -154,7 +154,7 @@ Match MatchStepwiseAttention(const GraphView& graph, size_t at) {
       (mask != nullptr && mask->type != ggml.f32 && Overlap(copy, mask))) {
     return {};
   }
-  return {std::make_unique<StepwiseAttention>(operands, v, copy), graph.OpsFrom(at, at + 4)};
+  return {std::make_unique<UnfusedAttention>(operands, v, copy), graph.OpsFrom(at, at + 4)};
 }
 
 }  // namespace fusenorm::llama

@@ -199,7 +199,7 @@ TEST(BadAttention, IsRefusedByField) {
       {"workspace overlaps y", [](Args& a) { a.workspace = a.y.data, a.workspace_bytes = 8; }},
       {"k.stride is 4", [](Args& a) { a.k.stride = 4; }},
       {"v.head_stride is 18", [](Args& a) { a.v.head_stride = 18; }},
-      {"one must step over", [](Args& a) { a.k.head_stride = 24; }},
+      {"one must span", [](Args& a) { a.k.head_stride = 24; }},
       {"overflows", [](Args& a) { a.k.stride = SIZE_MAX - 3; }},
       {"q is misaligned", [](Args& a) { a.q.data = Plus(a.q.data, 1); }},
       {"mask.type",

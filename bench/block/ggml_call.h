@@ -1,7 +1,7 @@
 // One op on ggml's CPU backend, over memory of ours.
 
-#ifndef FUSENORM_BENCH_STEPS_GGML_CALL_H_
-#define FUSENORM_BENCH_STEPS_GGML_CALL_H_
+#ifndef FUSENORM_BENCH_BLOCK_GGML_CALL_H_
+#define FUSENORM_BENCH_BLOCK_GGML_CALL_H_
 
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
@@ -51,4 +51,4 @@ class GgmlCall {
 
 }  // namespace fusenorm::bench
 
-#endif  // FUSENORM_BENCH_STEPS_GGML_CALL_H_
+#endif  // FUSENORM_BENCH_BLOCK_GGML_CALL_H_

@@ -2,16 +2,16 @@
 // them. A few queries take another copy of the cache in each call, and those together outgrow the
 // CPU's.
 
-#ifndef FUSENORM_BENCH_STEPS_ATTENTION_PROBLEM_H_
-#define FUSENORM_BENCH_STEPS_ATTENTION_PROBLEM_H_
+#ifndef FUSENORM_BENCH_BLOCK_ATTENTION_PROBLEM_H_
+#define FUSENORM_BENCH_BLOCK_ATTENTION_PROBLEM_H_
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 #include <vector>
 
+#include "bench/block/noise.h"
 #include "bench/driver/program.h"
-#include "bench/steps/noise.h"
 
 namespace fusenorm::bench {
 
@@ -90,4 +90,4 @@ std::vector<Entry> AttentionEntries() {
 
 }  // namespace fusenorm::bench
 
-#endif  // FUSENORM_BENCH_STEPS_ATTENTION_PROBLEM_H_
+#endif  // FUSENORM_BENCH_BLOCK_ATTENTION_PROBLEM_H_

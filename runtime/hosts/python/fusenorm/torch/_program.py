@@ -1,4 +1,4 @@
-"""The steps of a program, which native/program.h runs."""
+"""The instructions of a program, which native/program.h runs."""
 
 import enum
 import functools
@@ -37,11 +37,11 @@ class Parameters(NamedTuple):
     bias: str | None = "bias"
     copy: _native.QuantizedCopy | None = None
     rows: int = 0
-    """Of a matrix. A step takes some of them, from `first` on."""
+    """Of a matrix. An instruction takes some of them, from `first` on."""
     first: int = 0
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     kind: Kind
     x: int
     second: int = NO_VALUE
@@ -78,23 +78,29 @@ class Builder:
 
     def __init__(self, width: int) -> None:
         self.widths = [width]
-        self.steps: list[Step] = []
+        self.instructions: list[Instruction] = []
 
-    def add(self, step: Step, width: int | None = None) -> int:
+    def add(self, instruction: Instruction, width: int | None = None) -> int:
         """Returns its result, which by default is as wide as its x."""
-        self.steps.append(step._replace(result=len(self.widths)))
-        self.widths.append(width or self.widths[step.x])
+        self.instructions.append(instruction._replace(result=len(self.widths)))
+        self.widths.append(width or self.widths[instruction.x])
         return len(self.widths) - 1
 
     def finish(self) -> Program:
-        steps = self._fused()
+        instructions = self._fused()
         last_read = {
-            value: i for i, step in enumerate(steps) for value in (step.x, step.second, step.third)
+            value: i
+            for i, instruction in enumerate(instructions)
+            for value in (instruction.x, instruction.second, instruction.third)
         }
         slots, holders = [0] * len(self.widths), [0]
-        for i, step in enumerate(steps):
-            sums = [step.third] if step.kind != Kind.ATTENTION and step.third != NO_VALUE else []
-            for value in (*sums, step.result):
+        for i, instruction in enumerate(instructions):
+            sums = (
+                [instruction.third]
+                if instruction.kind != Kind.ATTENTION and instruction.third != NO_VALUE
+                else []
+            )
+            for value in (*sums, instruction.result):
                 last_read.setdefault(value, i)
                 free = [
                     slot
@@ -103,31 +109,32 @@ class Builder:
                 ]
                 slots[value] = free[0] if free else len(holders)
                 holders[slots[value] : slots[value] + 1] = [value]
-        attends = any(step.kind == Kind.ATTENTION for step in steps)
-        return Program(_native.Program(steps, self.widths, slots), self.widths[-1], attends)
+        attends = any(instruction.kind == Kind.ATTENTION for instruction in instructions)
+        return Program(_native.Program(instructions, self.widths, slots), self.widths[-1], attends)
 
-    def _fused(self) -> list[Step]:
+    def _fused(self) -> list[Instruction]:
         """A norm takes in the add just before it."""
-        steps: list[Step] = []
-        for i, step in enumerate(self.steps):
+        instructions: list[Instruction] = []
+        for i, instruction in enumerate(self.instructions):
             if (
-                step.kind in (Kind.LAYER_NORM, Kind.RMS_NORM)
-                and steps
-                and steps[-1].kind == Kind.ADD
-                and steps[-1].result == step.x
+                instruction.kind in (Kind.LAYER_NORM, Kind.RMS_NORM)
+                and instructions
+                and instructions[-1].kind == Kind.ADD
+                and instructions[-1].result == instruction.x
             ):
-                add = steps.pop()
+                add = instructions.pop()
                 wanted = any(
-                    add.result in (each.x, each.second, each.third) for each in self.steps[i + 1 :]
+                    add.result in (each.x, each.second, each.third)
+                    for each in self.instructions[i + 1 :]
                 )
-                steps.append(
-                    step._replace(
+                instructions.append(
+                    instruction._replace(
                         x=add.x, second=add.second, third=add.result if wanted else NO_VALUE
                     )
                 )
             else:
-                steps.append(step)
-        return steps
+                instructions.append(instruction)
+        return instructions
 
 
 def matrix_of(linear: nn.Module, first: int = 0) -> Parameters:

@@ -1,8 +1,8 @@
 // The yardstick: reading the cache, or the multiplications alone, whichever takes longer.
 
+#include "bench/block/attention_problem.h"
+#include "bench/block/peak.h"
 #include "bench/driver/our_library.h"
-#include "bench/steps/attention_problem.h"
-#include "bench/steps/peak.h"
 #include "fusenorm/product.h"
 
 namespace fusenorm::bench {

@@ -1,7 +1,7 @@
 // What this machine's cores and memory can do at most, on all of OpenMP's threads.
 
-#ifndef FUSENORM_BENCH_STEPS_PEAK_H_
-#define FUSENORM_BENCH_STEPS_PEAK_H_
+#ifndef FUSENORM_BENCH_BLOCK_PEAK_H_
+#define FUSENORM_BENCH_BLOCK_PEAK_H_
 
 #include <omp.h>
 
@@ -62,4 +62,4 @@ inline Way SlowerOf(const Call& read, const Call& multiply) {
 
 }  // namespace fusenorm::bench
 
-#endif  // FUSENORM_BENCH_STEPS_PEAK_H_
+#endif  // FUSENORM_BENCH_BLOCK_PEAK_H_

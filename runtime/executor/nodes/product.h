@@ -1,7 +1,7 @@
 // y = activation(x * weights^T + bias), or its gated form.
 
-#ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_MATMUL_H_
-#define FUSENORM_RUNTIME_EXECUTOR_NODES_MATMUL_H_
+#ifndef FUSENORM_RUNTIME_EXECUTOR_NODES_PRODUCT_H_
+#define FUSENORM_RUNTIME_EXECUTOR_NODES_PRODUCT_H_
 
 #include <algorithm>
 #include <thread>
@@ -11,8 +11,6 @@
 #include "simd/product/product.h"
 
 namespace fusenorm {
-
-using simd::Activation;
 
 struct Linear : simd::Matrix {
   std::vector<float> bias;       // [outputs], or empty.
@@ -24,10 +22,11 @@ struct Linear : simd::Matrix {
   fusenorm_input Bias() const { return {bias.empty() ? nullptr : bias.data(), FUSENORM_F32, 0}; }
 };
 
-class MatmulOp final : public Op {
+class ProductOp final : public Op {
  public:
-  // `cap` is for Activation::kSoftCap.
-  explicit MatmulOp(const Linear* weights, Activation activation = Activation::kNone, float cap = 0)
+  // `cap` is for FUSENORM_APPLY_SOFT_CAP.
+  explicit ProductOp(const Linear* weights, fusenorm_function activation = FUSENORM_APPLY_NOTHING,
+                     float cap = 0)
       : weights_(*weights), activation_(activation), cap_(cap) {}
 
   fusenorm_type input_type() const { return simd::KernelFor(weights_.type).input_type; }
@@ -42,7 +41,7 @@ class MatmulOp final : public Op {
     const bool biased = !weights_.bias.empty() || (gated && !weights_.gate->bias.empty());
     return std::string(InfoOf(weights_.type).name) + (biased ? " bias" : "") +
            (gated ? " gated" : "") +
-           (activation_ == Activation::kNone
+           (activation_ == FUSENORM_APPLY_NOTHING
                 ? ""
                 : kNames[static_cast<int>(activation_) - FUSENORM_APPLY_GELU]);
   }
@@ -74,11 +73,11 @@ class MatmulOp final : public Op {
  private:
   // All but the rows' memory.
   struct Args {
-    Args(const MatmulOp& op, size_t rows)
+    Args(const ProductOp& op, size_t rows)
         : weights(op.weights_.Public()), product(fusenorm_product_args_init(&weights, rows)) {
       product.x.type = op.input_type();
       product.bias = op.weights_.Bias();
-      product.activation = static_cast<fusenorm_function>(op.activation_);
+      product.activation = op.activation_;
       product.soft_cap = op.cap_;
       if (op.weights_.gate == nullptr) return;
       gate = op.weights_.gate->Public();
@@ -92,10 +91,10 @@ class MatmulOp final : public Op {
   };
 
   const Linear& weights_;
-  Activation activation_;
+  fusenorm_function activation_;
   float cap_;
 };
 
 }  // namespace fusenorm
 
-#endif  // FUSENORM_RUNTIME_EXECUTOR_NODES_MATMUL_H_
+#endif  // FUSENORM_RUNTIME_EXECUTOR_NODES_PRODUCT_H_

@@ -1,4 +1,4 @@
-"""Has a step's programs take turns, and prints their samples as a host's: STEP REGEX"""
+"""Has a kernel's programs take turns, and prints their samples as a host's: KERNEL REGEX"""
 
 import json
 import re
@@ -27,18 +27,18 @@ def samples(programs: list[Program], case: str, rounds: int) -> dict[str, list[f
 
 def start(name: str, file: str) -> Program:
     environment = {"FUSENORM_BENCH_FLOAT": "1"} if name == "float" else {}
-    return Program(name, PROGRAMS / "steps" / file, [CORES], "", **environment)
+    return Program(name, PROGRAMS / "block" / file, [CORES], "", **environment)
 
 
-def main(step: str, pattern: str) -> None:
+def main(kernel: str, pattern: str) -> None:
     with ExitStack() as stack:
         programs = [
-            stack.enter_context(closing(start(name, f"{step}_{file}")))
-            for name, file in VARIANTS[step].items()
+            stack.enter_context(closing(start(name, f"{kernel}_{file}")))
+            for name, file in VARIANTS[kernel].items()
         ]
         for case in programs[1].cases:
             if re.search(pattern, name := case.rpartition("/")[0]):
-                seconds = samples(programs, case, ROUNDS[step])
+                seconds = samples(programs, case, ROUNDS[kernel])
                 print(json.dumps({"case": name, "seconds": seconds}), flush=True)
 
 

@@ -1,8 +1,8 @@
 // The product's cases: each type of weights, at several counts of float32 rows. Each call takes
 // another copy of the weights, which together outgrow the caches.
 
-#ifndef FUSENORM_BENCH_STEPS_PRODUCT_PROBLEM_H_
-#define FUSENORM_BENCH_STEPS_PRODUCT_PROBLEM_H_
+#ifndef FUSENORM_BENCH_BLOCK_PRODUCT_PROBLEM_H_
+#define FUSENORM_BENCH_BLOCK_PRODUCT_PROBLEM_H_
 
 #include <ggml-cpp.h>
 #include <ggml-cpu.h>
@@ -12,8 +12,8 @@
 #include <numeric>
 #include <vector>
 
+#include "bench/block/noise.h"
 #include "bench/driver/program.h"
-#include "bench/steps/noise.h"
 
 namespace fusenorm::bench {
 
@@ -104,4 +104,4 @@ std::vector<Entry> ProductEntries() {
 
 }  // namespace fusenorm::bench
 
-#endif  // FUSENORM_BENCH_STEPS_PRODUCT_PROBLEM_H_
+#endif  // FUSENORM_BENCH_BLOCK_PRODUCT_PROBLEM_H_

@@ -8,7 +8,7 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 #include <c10/core/InferenceMode.h>
 
-#include "bench/steps/attention_problem.h"
+#include "bench/block/attention_problem.h"
 
 namespace fusenorm::bench {
 namespace {

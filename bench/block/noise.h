@@ -1,7 +1,7 @@
 // Seeded operands for the product's and attention's cases.
 
-#ifndef FUSENORM_BENCH_STEPS_NOISE_H_
-#define FUSENORM_BENCH_STEPS_NOISE_H_
+#ifndef FUSENORM_BENCH_BLOCK_NOISE_H_
+#define FUSENORM_BENCH_BLOCK_NOISE_H_
 
 #include <ggml.h>
 
@@ -61,4 +61,4 @@ inline double Worse(double worst, double error) {
 
 }  // namespace fusenorm::bench
 
-#endif  // FUSENORM_BENCH_STEPS_NOISE_H_
+#endif  // FUSENORM_BENCH_BLOCK_NOISE_H_
