@@ -62,9 +62,11 @@ class Sharing {
     if (choice_.method == kernels_.usual && call.kv_heads * DivCeil(queries, unit_) < shards)
       unit_ = 1;
     units_ = DivCeil(queries, unit_);
-    turns_ = DivCeil(call.kv_heads * units_, most / unit_ * shards);
-    if ((call.causal != 0 || call.mask.data != nullptr) && shards > 1 && units_ > 1)
-      turns_ = RoundUp(turns_, 2);
+    const size_t all = call.kv_heads * units_;
+    const bool uneven = (call.causal != 0 || call.mask.data != nullptr) && shards > 1 && units_ > 1;
+    one_by_one_ = uneven && unit_ > 1 && all < 4 * shards;
+    turns_ = one_by_one_ ? DivCeil(all, shards)
+                         : RoundUp(DivCeil(all, most / unit_ * shards), uneven ? 2 : 1);
   }
 
   bool splits_keys() const { return splits_keys_; }
@@ -112,17 +114,20 @@ class Sharing {
   }
 
   // Later queries of a causal call see more keys, as with most masks, so the shards take turns,
-  // forwards and then back.
+  // forwards and then back. With only a few units each, they take one a turn, the latest first.
   void RunQueries(size_t shard, std::byte* workspace) const {
+    const auto attend = [&](size_t head, Range units) {
+      const size_t end = std::min(units.end * unit_, call_.queries_of_head());
+      choice_.method->attend(call_, head, {units.begin * unit_, end}, workspace);
+    };
+    const size_t heads = call_.kv_heads, all = heads * units_, parts = turns_ * shards_;
     for (size_t turn = 0; turn < turns_; ++turn) {
       const size_t part = turn * shards_ + (turn % 2 == 0 ? shard : shards_ - 1 - shard);
-      ForEachRowOf(ShardOf(call_.kv_heads * units_, part, turns_ * shards_), units_,
-                   [&](size_t head, Range units) {
-                     choice_.method->attend(call_, head,
-                                            {units.begin * unit_,
-                                             std::min(units.end * unit_, call_.queries_of_head())},
-                                            workspace);
-                   });
+      if (!one_by_one_) {
+        ForEachRowOf({all * part / parts, all * (part + 1) / parts}, units_, attend);
+      } else if (part < all) {
+        attend(part % heads, {units_ - 1 - part / heads, units_ - part / heads});
+      }
     }
   }
 
@@ -134,6 +139,7 @@ class Sharing {
   bool splits_keys_;
   size_t unit_;   // Queries that stay together.
   size_t units_;  // Of a KV head.
+  bool one_by_one_;
   size_t turns_;
 };
 

@@ -32,20 +32,17 @@ class Grid {
       : call_(call),
         chunks_(DivCeil(call.weights.outputs, kChunk)),
         shards_(std::min({most, call.rows * chunks_, kMostShards})) {
-    // Preparing a row, which another core has just written, costs more than decoding an output.
-    constexpr size_t kCostOfRow = 4;
-    const size_t cols = call.matrices() * chunks_ * kChunk;
-    const auto cost = [&](size_t bands) {
-      return cols * bands + kCostOfRow * call.rows * DivCeil(shards_, bands);
-    };
     // A tile's rows stay together, and read the weights once.
     const size_t tile_rows = call.kernel->tiles.rows;
     const size_t most_bands = std::min(shards_, DivCeil(call.rows, tile_rows));
     bands_ = DivCeil(shards_, chunks_);
-    for (size_t bands = bands_ + 1; bands <= most_bands; ++bands) {
-      if (cost(bands) < cost(bands_)) bands_ = bands;
+    size_t least = SIZE_MAX;
+    for (size_t bands = bands_; bands <= most_bands && most_bands > 1; ++bands) {
+      const size_t cost =
+          std::max(CostOfShard(shards_ / bands), CostOfShard(DivCeil(shards_, bands)));
+      if (cost < least) least = cost, bands_ = bands;
     }
-    unit_ = call.rows >= 4 * bands_ * tile_rows ? tile_rows : 1;
+    unit_ = call.rows >= 8 * bands_ * tile_rows ? tile_rows : 1;
   }
 
   size_t shards() const { return shards_; }
@@ -66,6 +63,15 @@ class Grid {
 
  private:
   static constexpr size_t kMostShards = 4096;
+
+  // Of the largest in a band of that many, counted in values of y. Decoding an output's weights
+  // costs several, and preparing a row, which another core has just written, costs more.
+  size_t CostOfShard(size_t peers) const {
+    constexpr size_t kCostOfOutput = 6, kCostOfRow = 4 * kCostOfOutput;
+    const size_t rows = DivCeil(call_.rows * peers, shards_);
+    const size_t cols = call_.matrices() * DivCeil(chunks_, peers) * kChunk;
+    return rows * cols + kCostOfOutput * cols + kCostOfRow * rows;
+  }
 
   const ProductCall& call_;
   decltype(simd::ProductKernels::multiply) multiply_ = simd::ActiveProductKernels().multiply;

@@ -18,7 +18,7 @@ namespace fusenorm::test {
 namespace {
 
 constexpr float kUnwritten = 12345;
-constexpr size_t kChunk = 32;
+constexpr size_t kChunk = 32, kQueriesTogether = 48;
 
 // Rows of which only the first value is watched.
 class Watched {
@@ -77,8 +77,9 @@ TEST(Balance, Products) {
       fusenorm_product_args args = fusenorm_product_args_init(&weights, rows);
       args.x = Input(x.data());
       args.y = Output(y.data());
-      ExpectEven(Of(rows, "rows by ") + Of(outputs, "outputs"), rows * outputs / kChunk,
-                 [&](size_t index, size_t count) {
+      // A few rows cost little beside the weights, which cutting them would read twice.
+      ExpectEven(Of(rows, "rows by ") + Of(outputs, "outputs"),
+                 (rows > 4 ? rows : 1) * outputs / kChunk, [&](size_t index, size_t count) {
                    RunShard(args, index, count);
                    return y.Take(One);
                  });
@@ -149,7 +150,7 @@ void ExpectEvenAttention(size_t heads, size_t kv_heads, size_t dim, size_t queri
   args.scratch = states.data(), args.scratch_bytes = ScratchBytes(args);
   const std::string shape = Of(queries, "queries on ") + Of(keys, "keys, ") + Of(heads, "and ") +
                             Of(kv_heads, "heads of ") + std::to_string(dim);
-  ExpectEven(shape, queries == 1 ? kv_heads * blocks : queries * heads,
+  ExpectEven(shape, queries == 1 ? kv_heads * blocks : queries * heads / kQueriesTogether,
              [&](size_t index, size_t count) {
                RunShard(args, index, count);
                if (queries == 1)
