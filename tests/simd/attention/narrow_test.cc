@@ -60,7 +60,7 @@ bool HasShorts() {
 
 TEST(NarrowAttention, RandomCallsMeetTheBoundWithTheSameBitsHoweverTheyAreShared) {
   Seeded random(kFewQueriesHash.seed);
-  uint64_t few_hash = kEmptyHash, many_hash = kEmptyHash;
+  uint64_t few_hash = kEmptyHash, q8_hash = kEmptyHash, many_hash = kEmptyHash;
   size_t rounded = 0;
   double worst = 0;
   for (int trial = 0; trial < 120; ++trial) {
@@ -78,15 +78,13 @@ TEST(NarrowAttention, RandomCallsMeetTheBoundWithTheSameBitsHoweverTheyAreShared
                                                fusenorm::Run(args, &pool);
                                              }};
     ASSERT_TRUE(IsNarrowed(type, problem.Solve(random, type, ways[trial % 2]), y));
-    uint64_t& hash =
-        problem.k.type != FUSENORM_Q8_0 &&
-                problem.shape.queries * problem.shape.heads < 32 * problem.shape.kv_heads
-            ? few_hash
-            : many_hash;
+    const bool many = problem.shape.queries * problem.shape.heads >= 32 * problem.shape.kv_heads;
+    uint64_t& hash = many ? many_hash : problem.k.type == FUSENORM_Q8_0 ? q8_hash : few_hash;
     hash = Hash(hash, y);
   }
   std::printf("narrow attention: %zu calls were rounded, by %.1e at most\n", rounded, worst);
   ExpectGolden(kFewQueriesHash, few_hash);
+  if (TargetName().starts_with("avx")) ExpectGolden(kFewOnQ8Hash, q8_hash);
   if (!HasShorts()) return;
   EXPECT_GT(rounded, 20u);
   ExpectGolden(kShortsHash, many_hash);

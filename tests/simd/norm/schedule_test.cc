@@ -101,7 +101,8 @@ TEST(Schedule, ShiftedAndScaledAddsOfOneTypeMeetTheContract) {
   Seeded random(5);
   for (int i = 0; i < 120; ++i) {
     const size_t width = random.OneIn(8) ? 4200 : 32 + random.Below(300);
-    Problem problem = OfOneType(random, 1 + random.Below(5), random.Pick<size_t>({1, 1, 3}), width);
+    const auto groups = random.Pick<size_t>({1, 1, 3});
+    Problem problem = OfOneType(random, 1 + random.Below(5), groups, width);
     problem.residual =
         Noise(random, problem.y_type, problem.x.values.size(), 0, random.Pick({1.0, 0.0}));
     if (random.OneIn(2)) problem.sum_type = problem.y_type;

@@ -180,11 +180,9 @@ TEST(DeltaNet, RandomCallsMatchFloat64HoweverTheyAreCut) {
   uint64_t hash = kEmptyHash;
   for (int trial = 0; trial < 24; ++trial) {
     SCOPED_TRACE(trial);
+    const size_t key_dim = trial == 0 ? 512 : trial % 3 == 0 ? 64 : 4 + random.Below(70);
     fusenorm_delta_net_args shape =
-        fusenorm_delta_net_args_init(1 + random.Below(7), 1 + trial % 4,
-                                     trial == 0       ? 512
-                                     : trial % 3 == 0 ? 64
-                                                      : 4 + random.Below(70));
+        fusenorm_delta_net_args_init(1 + random.Below(7), 1 + trial % 4, key_dim);
     shape.key_heads = 1 + random.Below(shape.heads);
     shape.value_dim = trial % 2 == 0 ? 32 : 1 + random.Below(70);
     shape.l2_eps = random.OneIn(3) ? 0 : 1e-2f;
