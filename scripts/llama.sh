@@ -18,6 +18,13 @@ need_llama_sources() {
   rm -r "$download"
 }
 
+# kept_toolchain NAME: prints the path of a copy of that toolchain file, since the builds that name it
+# outlive the checkout.
+kept_toolchain() {
+  cmp -s "$ROOT/cmake/$1.cmake" "$CACHE/$1.cmake" || cp "$ROOT/cmake/$1.cmake" "$CACHE"
+  echo "$CACHE/$1.cmake"
+}
+
 # build_llama NAME TARGET...: builds llama.cpp as it comes, and sets LLAMA_BIN to its programs and
 # libraries. NAME is native, avx2 to leave AVX-512 unused, or loaded for a CPU backend that is
 # loaded at run time, as in llama.cpp's releases, and that has RPC and no OpenMP. windows is so loaded too.
@@ -26,8 +33,9 @@ build_llama() {
   local folder=$LLAMA_PACKAGE/build-$1 options=()
   [[ $1 == native ]] || options=(-DGGML_NATIVE=OFF)
   [[ $1 != loaded ]] || options+=(-DGGML_BACKEND_DL=ON -DGGML_RPC=ON -DGGML_OPENMP=OFF)
-  [[ $1 != windows ]] || options+=(--toolchain "$ROOT/cmake/x86_64-w64-mingw32.cmake"
-    -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_OPENMP=OFF -DLLAMA_BUILD_{TOOLS,TESTS,APP}=OFF)
+  [[ $1 != windows ]] || options+=(--toolchain "$(kept_toolchain x86_64-w64-mingw32)"
+    -DBUILD_SHARED_LIBS=ON -DGGML_BACKEND_DL=ON -DGGML_OPENMP=OFF -DLLAMA_BUILD_{TOOLS,TESTS,APP}=OFF
+    -DCMAKE_C_FLAGS=-D_WIN32_WINNT=0x601) # MinGW-w64 10 lacks what ggml uses of Windows 8's threads.
   cmake -S "$LLAMA_CPP" -B "$folder" -G Ninja --log-level=ERROR -Wno-dev -DCMAKE_BUILD_TYPE=Release \
     -DLLAMA_OPENSSL=OFF -DLLAMA_USE_PREBUILT_UI=OFF "${options[@]}" >/dev/null 2>"$folder.log" &&
     cmake --build "$folder" --target "${@:2}" >>"$folder.log" 2>&1 ||

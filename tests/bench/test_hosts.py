@@ -1,6 +1,7 @@
 """The hosts' data files, and the pages that are made of them."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -37,3 +38,17 @@ def test_a_partial_run_replaces_only_its_own_cases(tmp_path):
         "| Geometric mean | 4.00x |",
         "<!-- end -->",
     ]
+
+
+def test_with_i8mm_the_plugin_takes_the_formats_that_are_estimated_ahead():
+    cases = json.loads((ROOT / "bench/results/estimates/by-llvm-mca-19.json").read_text())["cases"]
+
+    def least(work):
+        pairs = (cases[f"{work}, Neoverse {cpu}"] for cpu in ("V1", "V2"))
+        return min(record.gain(each["ggml"], each["fusenorm"]) for each in pairs)
+
+    formats = re.findall(r"tile of (\w+), Neoverse V1", " ".join(cases))
+    ahead = [f for f in formats if least(f"tile of {f}") > 1 and least(f"one row of {f}") > 0.95]
+    source = (ROOT / "runtime/hosts/llama/host_checks.cc").read_text()
+    listed = source.partition("kAheadWithI8mm[] = {")[2].partition("}")[0]
+    assert re.findall(r"FUSENORM_(\w+)", listed) == [each.upper() for each in ahead]

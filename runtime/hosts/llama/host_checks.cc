@@ -1,5 +1,6 @@
 #include "runtime/hosts/llama/host_checks.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "fusenorm/product.h"
@@ -49,9 +50,14 @@ bool GgmlHas(std::string_view feature) {
   return false;
 }
 
-bool GgmlHasMatrixInstructions() {
-  static const bool kHas = GgmlHas("AMX_INT8") || GgmlHas("MATMUL_INT8") || GgmlHas("SME");
-  return kHas;
+bool IsAheadOfGgml(fusenorm_type weights) {
+  // By docs/estimates.md: the tile is ahead, and one row is ahead or level.
+  constexpr fusenorm_type kAheadWithI8mm[] = {FUSENORM_Q4_1, FUSENORM_Q5_0, FUSENORM_Q5_1,
+                                              FUSENORM_Q2_K, FUSENORM_Q3_K, FUSENORM_Q4_K,
+                                              FUSENORM_Q5_K, FUSENORM_Q6_K, FUSENORM_TQ2_0};
+  static const bool kHasTiles = GgmlHas("AMX_INT8") || GgmlHas("SME");
+  static const bool kHasI8mm = GgmlHas("MATMUL_INT8");
+  return !kHasTiles && (!kHasI8mm || std::ranges::count(kAheadWithI8mm, weights) != 0);
 }
 
 bool Verbose() { return Variable(kVerbose) == "1"; }

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "fusenorm/fusenorm.h"
 #include "runtime/hosts/llama/abi.h"
 
 namespace fusenorm::llama {
@@ -26,8 +27,8 @@ std::string ReasonToStayOut();
 
 // Such as "AVX2": whether ggml was built to use it.
 bool GgmlHas(std::string_view feature);
-// Whether ggml multiplies with matrix instructions that we have no kernel for.
-bool GgmlHasMatrixInstructions();
+// Whether our product of such weights is the faster, beside any matrix instructions that ggml uses.
+bool IsAheadOfGgml(fusenorm_type weights);
 
 // FUSENORM_LLAMA_VERBOSE.
 bool Verbose();

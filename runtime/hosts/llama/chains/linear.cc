@@ -68,7 +68,8 @@ bool IsOurProduct(const Tensor* op) {
          WeightTypeOf(weights->type) && !ggml.is_empty(weights) && HasRows(weights) &&
          (ggml.is_quantized(weights->type) || weights->ne[1] >= kLeastFloatOutputs) &&
          x->type == ggml.f32 && HasRows(x) && Setting<int32_t>(op, 1) == 0 &&
-         Setting<int32_t>(op, 2) == 0 && InputTypeOf(op) && !GgmlHasMatrixInstructions();
+         Setting<int32_t>(op, 2) == 0 && InputTypeOf(op) &&
+         IsAheadOfGgml(*WeightTypeOf(weights->type));
 }
 
 std::optional<Linear> LinearAt(const GraphView& graph, size_t first) {
