@@ -50,7 +50,7 @@ def fault(source: str, header: str) -> str | None:
         return (
             None
             if public or header.startswith((own, "runtime/system/"))
-            else "a host sees only the public headers"
+            else "a host sees only the public headers and runtime/system"
         )
     here, there = layer_of(source), layer_of("runtime/include/" if public else header)
     if here is None or there is None:

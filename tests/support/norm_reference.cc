@@ -15,6 +15,13 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 double worst_error_seen = 0;
 
+#if defined(_WIN32)
+[[gnu::target("fma")]]  // MinGW's own rounds more than once.
+#endif
+float TrueFma(float a, float b, float c) {
+  return __builtin_fmaf(a, b, c);
+}
+
 fusenorm_type SumType(const Problem& p, fusenorm_type otherwise) {
   return p.sum_type.value_or(p.residual.present() ? p.residual.type : otherwise);
 }
@@ -139,8 +146,7 @@ std::vector<float> ReferenceSum(const Problem& p) {
   }
   for (size_t i = 0; i < s.size(); ++i) {
     if (p.x_bias.present()) s[i] += p.x_bias.values[i % p.cols];
-    s[i] =
-        p.residual.present() ? std::fma(p.x_scale, s[i], p.residual.values[i]) : p.x_scale * s[i];
+    s[i] = p.residual.present() ? TrueFma(p.x_scale, s[i], p.residual.values[i]) : p.x_scale * s[i];
   }
   return s;
 }

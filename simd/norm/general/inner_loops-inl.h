@@ -3,6 +3,7 @@
 #ifndef FUSENORM_SIMD_NORM_GENERAL_INNER_LOOPS_INL_H_
 #define FUSENORM_SIMD_NORM_GENERAL_INNER_LOOPS_INL_H_
 
+#include <bit>
 #include <cmath>
 
 #include "simd/norm/affine-inl.h"
@@ -31,7 +32,12 @@ HWY_INLINE Chunk Gated(const Chunk& values, const Chunk& gate) {
 HWY_INLINE Floats ScaledSum(float scale, Floats x, Floats residual) {
 #if FUSENORM_SCALAR
   if (scale == 1) return hn::Add(x, residual);
-  return hn::Set(df, std::fma(scale, hn::GetLane(x), hn::GetLane(residual)));
+  // Nor is MinGW's std::fma. A double that is rounded to odd then rounds to the right float.
+  const double product = double{scale} * hn::GetLane(x), addend = hn::GetLane(residual);
+  const double sum = product + addend, added = sum - product;
+  const double lost = (product - (sum - added)) + (addend - added);
+  const bool moves = std::abs(lost) > 0 && std::bit_cast<uint64_t>(sum) % 2 == 0;
+  return hn::Set(df, static_cast<float>(moves ? std::nextafter(sum, lost * HUGE_VAL) : sum));
 #else
   return hn::MulAdd(hn::Set(df, scale), x, residual);
 #endif

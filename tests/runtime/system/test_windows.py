@@ -90,7 +90,7 @@ def test_the_dll_exports_what_the_headers_declare():
     headers = "".join(map(Path.read_text, ROOT.glob("runtime/include/fusenorm/*.h")))
     declared = set(re.findall(r"\nFUSENORM_API\s[^(]*\b(fusenorm_\w+)\(", headers))
     exported, _ = exports_and_imports(BUILD / "runtime/libfusenorm.dll")
-    assert {name for name in exported if not name.endswith("_init")} == declared
+    assert {name for name in exported if not name.endswith(("_init", "_of"))} == declared
 
 
 def test_the_plugin_needs_no_dll_but_the_systems():

@@ -31,6 +31,18 @@ std::vector<int> Codes(const Bytes& bytes, size_t first, size_t count) {
   return codes;
 }
 
+// The product is 2^-24 + 2^-60, so a sum in double would be a tie.
+TEST(Fusion, AScaledSumIsRoundedOnce) {
+  constexpr float kSmall = 0x1p-24f * (1 - 0x1p-12f + 0x1p-24f);
+  const float x[] = {kSmall, -kSmall, 1e-40f};
+  float sum[] = {1, -1, 0}, y[3];
+  fusenorm_args args = fusenorm_args_init(FUSENORM_RMS_NORM, 1, 3, 0);
+  args.x.data = x, args.residual.data = args.sum.data = sum, args.y.data = y;
+  args.x_scale = 1 + 0x1p-12f;
+  fusenorm::Run(args);
+  EXPECT_THAT(sum, ElementsAre(1 + 0x1p-23f, -1 - 0x1p-23f, args.x_scale * x[2]));
+}
+
 TEST(Fusion, HeadsInAFusedQkvRowHaveTheBitsOfADenseCopy) {
   constexpr size_t kRows = 5, kHead = 48, kQ = 4 * kHead, kK = 2 * kHead, kRow = kQ + 2 * kK;
   Seeded random(1);

@@ -28,7 +28,7 @@ double ErrorOf(const FixtureFolder& folder) {
 std::vector<std::string> AllFixtures() {
   std::vector<std::string> names(std::begin(kFamilies), std::end(kFamilies));
   for (const auto& entry : std::filesystem::directory_iterator(FixturePath("variants"))) {
-    names.push_back(entry.path().filename());
+    names.push_back(entry.path().filename().string());
   }
   std::sort(names.begin(), names.end());
   return names;

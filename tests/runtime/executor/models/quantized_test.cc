@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <regex>
 
 #include "tests/runtime/executor/models/transformer_reference.h"
 
@@ -59,19 +60,21 @@ TEST(Quantized, BlocksStayNearFloat64AndKeepTheirBitsUnfused) {
   }
 }
 
+// GoogleTest's own regular expressions differ between systems.
+bool GraphHas(const Model& model, const char* pattern) {
+  return std::regex_search(model.info().graph, std::regex(pattern));
+}
+
 TEST(Quantized, NoFloatRowLiesBetweenANormAndTheBlocksLastProduct) {
   const Model model = Stack(Config(FUSENORM_PRE_NORM), 1, FUSENORM_F32, /*gated=*/true).Build(Q8());
   EXPECT_THAT(model.info().graph, Not(HasSubstr("quantize(")));
-  EXPECT_THAT(model.info().graph,
-              testing::ContainsRegex(
-                  "= add_norm[^\n]* to q8_0\n[^\n]*= matmul[^\n]* gated gelu to q8_0\n"));
+  EXPECT_TRUE(GraphHas(model, "= add_norm.* to q8_0\n.*= matmul.* gated gelu to q8_0\n"));
 }
 
 TEST(Quantized, APostNormWritesFloatsForTheResidualAndQ8ForTheProduct) {
   const Model model =
       Stack(Config(FUSENORM_POST_NORM), 1, FUSENORM_F32, /*gated=*/false).Build(Q8());
-  EXPECT_THAT(model.info().graph,
-              testing::ContainsRegex("%[0-9]+, %[0-9]+ = add_norm[^\n]* to q8_0\n"));
+  EXPECT_TRUE(GraphHas(model, "%[0-9]+, %[0-9]+ = add_norm.* to q8_0\n"));
 }
 
 TEST(Quantized, AMatrixWhoseDepth32DoesNotDivideStaysFloat) {
