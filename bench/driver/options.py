@@ -81,12 +81,13 @@ def parse_options(arguments: Sequence[str]) -> Namespace:
         add("hosts", nargs="*", type=_names(HOSTS), help=f"default: {' '.join(HOSTS)}")
         cases = "only matching cases of llama, accelerate, product, attention and estimates"
         add("--filter", type=_pattern, default="", metavar="REGEX", help=cases)
-        add("--docs", action="store_true", help="record the samples in bench/results/ and the docs")
     else:
         add("--no-build", action="store_true", help="time the programs as they were last built")
         add("--filter", type=_pattern, default="", metavar="REGEX", help="only matching cases")
         add("--list", action="store_true", help="print the cases' names and stop")
         add("--rounds", type=_count, default=7, metavar="N", help="turns at a case; default: 7")
+    if suite != "norms":
+        add("--docs", action="store_true", help="record the samples in bench/results/ and the docs")
     if suite == "models":
         add("--engines", type=_names(ENGINES), default=ENGINES, help=f"from {','.join(ENGINES)}")
         add("--threads", type=_threads, default=CORES, metavar="N", help="default: all cores")

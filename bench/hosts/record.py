@@ -22,6 +22,8 @@ PAGES = {
     "backward": "docs/pytorch.md",
     "accelerate": "docs/accelerate.md",
     "estimates": "docs/estimates.md",
+    "models": "docs/model-benchmarks.md",
+    "norms-alone": "docs/embedding.md",
 }
 LIMIT, ERROR, SPILLS = "the limit", "error", "spills"
 Samples = dict[str, list[float]]  # By variant: the peer's, ours, and perhaps others.
@@ -33,7 +35,7 @@ def gain(theirs: Sequence[float], ours: Sequence[float]) -> float:
     return median(old / new for old, new in zip(theirs, ours, strict=True))
 
 
-def save(host: str, output: str, root: Path) -> None:
+def save(host: str, output: str, root: Path, prefix: str = "") -> None:
     """Cases that did not run keep their samples."""
     machine = "By llvm-mca 19" if host == "estimates" else describe_machine()
     if target := os.environ.get("FUSENORM_TARGET"):
@@ -42,7 +44,7 @@ def save(host: str, output: str, root: Path) -> None:
     path = root / f"bench/results/{host}/{name}.json"
     cases = json.loads(path.read_text())["cases"] if path.exists() else {}
     for line in map(json.loads, output.splitlines()):
-        cases[line["case"]] = {
+        cases[prefix + line["case"]] = {
             variant: [float(f"{each:.4g}") for each in seconds]
             for variant, seconds in line["seconds"].items()
         }
@@ -84,3 +86,8 @@ def page(host: str, root: Path) -> str:
         return f"{match[1]}{paragraphs(*made)}\n"
 
     return _FIGURES.sub(figures, (root / PAGES[host]).read_text())
+
+
+def update_docs(host: str, output: str, root: Path, prefix: str = "") -> None:
+    save(host, output, root, prefix)
+    (root / PAGES[host]).write_text(page(host, root))

@@ -17,7 +17,7 @@ from bench.driver.machine import describe_machine
 from bench.driver.markdown import Row, microseconds, publish, ratio, tables
 from bench.driver.turns import KEEP_FREED_MEMORY, WorkerError
 
-from . import record
+from . import chart, record
 
 _OWN_PROGRAMS = {
     "llama": [sys.executable, "-m", "bench.hosts.time_llama"],
@@ -28,6 +28,14 @@ _OWN_PROGRAMS = {
     "ggml": [f"{PROGRAMS}/hosts/time_ggml"],
     # bench/run exports the function.
     "mpi": ["bash", "-c", 'run_ranks 2 "$0"', f"{PROGRAMS}/hosts/time_mpi"],
+}
+# These share a table.
+_NORMS_ALONE = {
+    "smollm2": "SmolLM2-135M with `patch`",
+    "minilm": "MiniLM-L6 with `patch`",
+    "onnxruntime": "MiniLM-L6 in ONNX Runtime",
+    "ggml": "30 blocks of Q8_0 in ggml",
+    "mpi": "Open MPI",
 }
 
 
@@ -68,6 +76,10 @@ def run(options: Namespace) -> None:
     body = [row for host, output in outputs.items() for row in rows(host, output)]
     publish(options.out, f"Timed on {describe_machine()}.", tables(body))
     if options.docs:
-        for host in record.PAGES.keys() & outputs.keys():
-            record.save(host, outputs[host], ROOT)
-            (ROOT / record.PAGES[host]).write_text(record.page(host, ROOT))
+        for host, output in outputs.items():
+            if host in record.PAGES:
+                record.update_docs(host, output, ROOT)
+            elif host in _NORMS_ALONE:
+                record.update_docs("norms-alone", output, ROOT, f"{_NORMS_ALONE[host]}: ")
+        if chart.BARS.keys() & outputs.keys():
+            chart.draw(ROOT)

@@ -55,7 +55,7 @@ int main(int argc, char** argv) try {
   };
   const std::string line =
       fusenorm::bench::TimeInTurns(std::to_string(kRows) + "x" + std::to_string(cols * ranks) +
-                                       " on " + std::to_string(ranks) + " ranks",
+                                       " on " + std::to_string(ranks) + " ranks, norms",
                                    {{"gathering rows", gather}, {"merging moments", reduce}}, 501);
   if (rank == 0) std::puts(line.c_str());
   MPI_Finalize();

@@ -164,7 +164,7 @@ def time_onnxruntime(library: str) -> None:
             f"{what}, norms",
             **{name: [norm_seconds(models[name], feed)] for name in (faster, "fusenorm")},
         )
-        show(f"{what}, whole", **{faster: times[faster]} | times)
+        show(f"{what}, whole", **{name: times[name] for name in (faster, "fusenorm")} | times)
 
     measure((1, 16))
     measure((8, 128))

@@ -1,5 +1,7 @@
 """Times the engines in rotation at one case, and makes the report's rows for it."""
 
+import itertools
+import json
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -7,8 +9,11 @@ from statistics import median
 
 import numpy as np
 
+from bench.driver import ROOT
 from bench.driver.markdown import Row, ratio
+from bench.driver.options import ENGINES
 from bench.driver.turns import Worker, rotation
+from bench.hosts import record
 
 from . import workers
 from .cases import DECODE, Model, Work
@@ -44,6 +49,17 @@ def comparison_rows(case: str, best: dict[tuple[str, str], float]) -> Iterator[R
             yield row
 
 
+def samples(case: str, rates: dict[Variant, list[float]]) -> Iterator[str]:
+    """As a host's: each peer at its fastest in each precision, and then fusenorm."""
+    slowest_first = sorted(rates, key=lambda variant: median(rates[variant]))
+    best = {(variant.engine, variant.precision): variant for variant in slowest_first}
+    for engine, precision in itertools.product(ENGINES[1:], (FLOAT, EIGHT_BITS, FOUR_BITS)):
+        ours = best.get(("fusenorm", FLOAT if precision == FLOAT else EIGHT_BITS))
+        if ours and (peer := best.get((engine, precision))):
+            seconds = {each.name: [1 / rate for rate in rates[each]] for each in (peer, ours)}
+            yield json.dumps({"case": f"{case}, {engine} {precision}", "seconds": seconds})
+
+
 def speed_rows(model: Model, work: Work, options: Namespace) -> Iterator[Row]:
     case = f"{model.name}/{work.name}"
     with ExitStack() as stack:
@@ -64,6 +80,9 @@ def speed_rows(model: Model, work: Work, options: Namespace) -> Iterator[Row]:
             share = worker.ask(work.request(profile=True))["norm_share"]
             checks[worker]["Norms' share"] = f"{share:.2%}"
 
+    if options.docs:
+        lines = samples(case, {variant: rates[worker] for worker, variant in variants.items()})
+        record.update_docs("models", "\n".join(lines), ROOT)
     best: dict[tuple[str, str], float] = {}
     for worker, variant in variants.items():
         key = variant.precision, variant.engine

@@ -69,7 +69,8 @@ def _notes(results: Results) -> list[str]:
 
 
 def summary(results: Results) -> str:
-    versions = "; ".join(f"{title(name)} ({version})" for name, version in results.versions.items())
+    peers = {name: v for name, v in results.versions.items() if v != results.versions.get(OURS)}
+    versions = "; ".join(f"{title(name)} ({version})" for name, version in peers.items())
     rows = []
     for rival, name, ratios in comparisons(results):
         if gains := list(ratios.values()):
@@ -80,7 +81,7 @@ def summary(results: Results) -> str:
             rows.append(row | {"Worst case": f"`{min(ratios, key=ratios.__getitem__)}`"})
     return paragraphs(
         f"Timed on {results.machine}, with a last-level cache of {results.cache_bytes >> 20} MiB, "
-        f"in {results.rounds} rounds. Programs: {versions}.",
+        f"in {results.rounds} rounds, beside {versions}.",
         tables(rows),
         "\n".join(f"- {note}" for note in _notes(results)),
     )

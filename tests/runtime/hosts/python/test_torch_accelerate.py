@@ -213,7 +213,7 @@ CHANGES |= {
 }
 UNFIT = {
     "replaced the forward": lambda m: setattr(dense(m), "forward", lambda x: x[..., :32]),
-    "no step for": lambda m: setattr(
+    "no instruction for": lambda m: setattr(
         m.encoder.layer[0].intermediate, "intermediate_act_fn", nn.Tanh().eval()
     ),
     "it calls hardtanh": lambda m: setattr(

@@ -4,6 +4,7 @@ import _thread
 import copy
 import functools
 import operator
+import signal
 
 import pytest
 import torch
@@ -127,7 +128,9 @@ def test_hidden_states_and_hooks_get_each_layers_result():
 
 
 @torch.no_grad()
-def test_ctrl_c_leaves_the_cache_as_it_was(monkeypatch):
+def test_ctrl_c_leaves_the_cache_as_it_was(monkeypatch, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell may ignore it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     twin, cache, real = pair(decoder())[1], transformers.DynamicCache(), _native.run_programs
     twin(IDS, past_key_values=cache)
 
