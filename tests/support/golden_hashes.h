@@ -52,8 +52,8 @@ inline constexpr Golden kWeightTypeHashes[] = {
 inline constexpr Golden kAttentionHash = {6, 0xC8D4A2FA382D8F0C};
 inline constexpr Golden kModernAttentionHash = {13, 0x9127A862FD273051};
 inline constexpr Golden kFewQueriesHash = {14, 0x894F2AC8CD74CFD2};
-inline constexpr Golden kFewOnQ8Hash = {18, 0xEF645025D55C38F6};                // On x86-64.
-inline constexpr Golden kShortsHash = {15, 0x58EDA28074B18164};  // On x86-64, and with i8mm.
+inline constexpr Golden kFewOnQ8Hash = {18, 0xEF645025D55C38F6};  // On x86-64.
+inline constexpr Golden kShortsHash = {15, 0x58EDA28074B18164};   // On x86-64, and with i8mm.
 
 inline constexpr Golden kConvolutionHash = {16, 0x1FA6DE81F95AB401};
 inline constexpr Golden kDeltaNetHash = {17, 0x124A0E3C5A1550B3};
