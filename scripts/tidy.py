@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ALSO_AS_BASELINE = ("pipeline.cc", "q8_0.cc", "q8_k.cc", "formats.cc")
-GCC_ONLY = ("-fno-gnu-unique", "-fno-tree-ter")
+GCC_ONLY = ("-fno-gnu-unique", "-fno-tree-ter", "-fno-schedule-insns")
 # For sources that only projects outside this build compile.
 PUBLIC_FLAGS = ["-Iruntime/include", "-Wall", "-Wextra"]
 

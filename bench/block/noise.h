@@ -11,7 +11,7 @@
 #include <random>
 #include <vector>
 
-#include "runtime/hosts/llama/weight_types.h"
+#include "runtime/hosts/llama/type_names.h"
 
 namespace fusenorm::bench {
 

@@ -52,7 +52,8 @@ class Workspace {
   // null.
   template <class Use>
   void Await(size_t preferred, const Use& use) {
-    for (bool done = false; !done;) {
+    bool done = false;
+    while (!done) {
       Lend(preferred, [&](std::span<std::byte> part) {
         done = !part.empty() || parts_ == 0;
         done ? use(part.data()) : std::this_thread::yield();

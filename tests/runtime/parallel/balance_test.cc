@@ -155,8 +155,10 @@ void ExpectEvenAttention(size_t heads, size_t kv_heads, size_t dim, size_t queri
                RunShard(args, index, count);
                if (queries == 1)
                  return states.Take([&](size_t i) { return i < heads * blocks ? 1.0 : 0.0; });
-               return y.Take(
-                   [&](size_t i) { return static_cast<double>(keys - queries + i / heads + 1); });
+               return y.Take([&](size_t i) {
+                 const size_t seen = keys - queries + i / heads + 1;
+                 return static_cast<double>(seen);
+               });
              });
 }
 

@@ -31,7 +31,7 @@ def load() -> bool:
         return True
     else:
         said = ctypes.CFUNCTYPE(ctypes.c_char_p)(
-            ("fusenorm_llama_status", ctypes.CDLL(plugin_path()))
+            ("fusenorm_llama_status", ctypes.CDLL(str(plugin_path())))
         )
         status = said().decode()
     warnings.warn(status, RuntimeWarning, stacklevel=2)

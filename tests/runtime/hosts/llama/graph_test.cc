@@ -143,10 +143,11 @@ TEST(Plugin, RandomGraphsMatchGgml) {
 
 // Their errors against ggml's result from float32 rows.
 TEST(Plugin, AttentionOfEveryKindIsAsExactAsGgmls) {
-  constexpr ggml_type kCaches[] = {GGML_TYPE_F16,  GGML_TYPE_Q8_0, GGML_TYPE_Q4_0,  GGML_TYPE_Q4_1,
-                                   GGML_TYPE_Q5_0, GGML_TYPE_Q5_1, GGML_TYPE_IQ4_NL};
+  static constexpr ggml_type kCaches[] = {GGML_TYPE_F16,   GGML_TYPE_Q8_0, GGML_TYPE_Q4_0,
+                                          GGML_TYPE_Q4_1,  GGML_TYPE_Q5_0, GGML_TYPE_Q5_1,
+                                          GGML_TYPE_IQ4_NL};
   for (int i = 0; i < 28; ++i) {
-    const auto result = [i, &kCaches](bool plugged, bool widened) {
+    const auto result = [i](bool plugged, bool widened) {
       Host host(plugged);
       ggml_context* ctx = host.ctx();
       const int64_t tokens = i % 2 == 0 ? 1 : 21, keys = 256, heads = 6,

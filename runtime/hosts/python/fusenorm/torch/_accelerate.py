@@ -75,7 +75,8 @@ def _mixin_for(module: nn.Module, settings: Settings) -> type[Accelerated] | Non
 def _swap(module: nn.Module, mixin: type[Accelerated] | None, settings: Settings) -> None:
     if mixin is None:
         return
-    module.__class__ = _class_for(type(module), mixin, settings)
+    classes: tuple[Any, Any] = type(module), mixin
+    module.__class__ = _class_for(*classes, settings)
     vars(module)[STATE] = _parts.State()
     attention: Any = module._modules.get("self_attn")
     if mixin is _parts.TorchLayer and settings.weights and type(attention) is nn.MultiheadAttention:

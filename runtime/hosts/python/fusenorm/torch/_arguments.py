@@ -47,6 +47,7 @@ def read_call(x: Tensor, arguments: tuple[Any, ...], keywords: dict[str, Any]) -
     """`arguments` are those after x. None if one is of a kind that no program takes."""
     others: list[tuple[int | str, Any]] = []
     mask = cos = sin = cache = None
+    name: Any
     for name, value in (*enumerate(arguments), *keywords.items()):
         kind: Any = value
         if type(value) is Tensor and not (value.requires_grad and torch.is_grad_enabled()):

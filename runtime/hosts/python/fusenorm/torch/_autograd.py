@@ -168,7 +168,7 @@ class _Norm(torch.autograd.Function):
     forward = staticmethod(_native.node_forward)
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, dy: Tensor, dsum: Tensor | None = None) -> Any:
         if recorded() or _needs_operators(dy, dsum):
             return *gradients(ctx, dy, dsum), None
         return _native.node_backward(ctx, dy, dsum)

@@ -63,7 +63,7 @@ _OPS = frozenset(
 
 class Dataflow(TorchFunctionMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._sources: dict[int, tuple[Tensor, frozenset[int]]] = {}
         self._paused = False
 

@@ -97,7 +97,7 @@ class Explainer:
     def _rotated(self, rows: Tensor, head_dim: int, interleaved: bool) -> Tensor:
         assert self._angles
         cos, sin = self._angles
-        pairs, heads = cos.shape[-1], rows.unflatten(1, (-1, head_dim))
+        pairs, heads = cos.shape[-1], torch.unflatten(rows, 1, (-1, head_dim))
         firsts, seconds = (
             (slice(0, 2 * pairs, 2), slice(1, 2 * pairs, 2))
             if interleaved

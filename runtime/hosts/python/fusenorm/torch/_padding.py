@@ -77,7 +77,7 @@ class Trials:
         pads = (
             ids[~kept].unique().tolist()
             if side and ids is not None and ids.shape == kept.shape
-            else ()
+            else []
         )
         if len(pads) != 1:
             return run(inputs)

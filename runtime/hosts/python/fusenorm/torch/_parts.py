@@ -217,7 +217,8 @@ class Part(Attention):
         return Attention.replacement(self, *arguments, **keywords)
 
     def _run(self, /, *arguments: Any, **keywords: Any) -> Any:
-        x = arguments[0] if arguments else keywords.pop(_first_parameter(self.original), None)
+        original: Any = self.original
+        x = arguments[0] if arguments else keywords.pop(_first_parameter(original), None)
         if not self._may_run(x) or x.is_nested or x.dim() not in (2, 3) or is_capturing():
             return None
         call = read_call(x, arguments[1:], keywords)
@@ -251,7 +252,7 @@ class TorchLayer(Part):
         src_mask: Any = None,
         src_key_padding_mask: Any = None,
         is_causal: Any = False,
-    ) -> Any:  # type: ignore[override]
+    ) -> Any:
         if src_mask is not None or is_causal or not self._may_run(src) or src.dim() not in (2, 3):
             return None
         program = self.program(Signature(src.dtype, src.size(-1), ()))

@@ -90,7 +90,7 @@ class _Leaf(nn.Module):
         super().__init__()
         if (weight := module._parameters.get("weight")) is not None:  # Some code reads its dtype.
             self.weight = torch.zeros((), dtype=dtype, device="cpu").expand(weight.shape)
-        self.forward = functools.partial(answer, module)  # type: ignore[method-assign]
+        self.forward = functools.partial(answer, module)
 
 
 def _reference(
