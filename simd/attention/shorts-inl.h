@@ -83,15 +83,19 @@ class WidenedRows {
       largest[r] = Largest(lanes);
     }
     for (size_t r = 0; r < kStripKeys; ++r) {
-      // Less 1 and with the sign flipped, 0 is the largest magnitude.
-      const Ints flip = hn::Set(di, 0x7FFFFFFF),
-                 limit = hn::Add(hn::BitCast(di, hn::Set(df, largest[r] / 32)), flip);
+      // Less 1 and with the sign flipped, 0 is the largest magnitude. The sum is unsigned, since
+      // GCC takes it that NEON's signed ones never wrap.
+      const auto flipped = [](Floats value) FUSENORM_LAMBDA {
+        const Words flip = hn::Set(du, 0x7FFFFFFF);
+        return hn::BitCast(di, hn::Add(hn::And(hn::BitCast(du, value), flip), flip));
+      };
+      const Ints limit = flipped(hn::Set(df, largest[r] / 32));
       Ints count = hn::Zero(di);
       for (size_t col = 0; col < rows_.stride; col += kChunk) {
         FUSENORM_UNROLL
         for (size_t i = 0; i < kChunk; i += kLanes) {
-          const Ints magnitude = hn::And(hn::BitCast(di, Widen(rows_[r] + col + i)), flip);
-          count = hn::Sub(count, hn::VecFromMask(di, hn::Lt(hn::Add(magnitude, flip), limit)));
+          const Ints magnitude = flipped(Widen(rows_[r] + col + i));
+          count = hn::Sub(count, hn::VecFromMask(di, hn::Lt(magnitude, limit)));
         }
       }
       faint[r] = SumOfHalves(hn::ConvertTo(df, count));
