@@ -1,5 +1,9 @@
 # libggml-fusenorm.so. It needs nothing of ggml's to build: see abi.h.
-add_library(ggml-fusenorm MODULE abi.cc devices.cc graph_view.cc host_checks.cc layouts.cc
+set(kind MODULE)
+if(APPLE)
+  set(kind SHARED)  # Zig cannot link a bundle, and dlopen takes either.
+endif()
+add_library(ggml-fusenorm ${kind} abi.cc devices.cc graph_view.cc host_checks.cc layouts.cc
   ../../system/library.cc
   plan.cc plugin.cc rounds.cc runner.cc self_test.cc stager.cc trials.cc
   chains/angles.cc chains/attention.cc chains/convolution.cc chains/delta_net.cc chains/gated_norm.cc
@@ -7,7 +11,9 @@ add_library(ggml-fusenorm MODULE abi.cc devices.cc graph_view.cc host_checks.cc 
   chains/staging.cc chains/unfused_attention.cc chains/weighted_sum.cc)
 target_link_libraries(ggml-fusenorm PRIVATE fusenorm_kernels fusenorm_base ${CMAKE_DL_LIBS})
 set_target_properties(ggml-fusenorm PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-if(NOT APPLE)
+if(APPLE)
+  set_target_properties(ggml-fusenorm PROPERTIES SUFFIX .so)
+else()
   # Never unloaded, since ggml's CPU device then points into it.
   target_link_options(ggml-fusenorm PRIVATE ${FUSENORM_STAY_LOADED}
     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
