@@ -26,7 +26,7 @@ from bench.hosts.suite import rows
         (
             "--hosts",
             "host:numpy host:smollm2 host:minilm host:accelerate host:backward host:onnxruntime "
-            "host:ggml host:llama host:product host:mpi",
+            "host:ggml host:llama host:product host:attention host:mpi host:estimates",
         ),
     ],
 )
@@ -43,7 +43,7 @@ def test_only_what_is_asked_for_is_prepared(arguments, words):
         ("--filter (", "regular expression"),
         ("--docs --filter rows", "whole run"),
         ("--models --engines vllm", "vllm"),
-        ("--models --docs", "--docs"),
+        ("--models --peers", "--peers"),
         ("--models --hosts", "--hosts"),
         ("--hosts jax", "jax"),
     ],
