@@ -61,15 +61,15 @@ bool IsOurProduct(const Tensor* op) {
   if ((!dense && op->op != Op::kMulMatId) || !IsProven(Kind::kProduct) || !IsDense(op))
     return false;
   const Tensor *weights = op->src[0], *x = op->src[1];
+  const std::optional<fusenorm_type> type = WeightTypeOf(weights->type);
   // With fewer outputs, most of a tile would be padding, and ggml's dot products are faster.
   constexpr int64_t kLeastFloatOutputs = 16;
   // Setting 0 is the sums' precision, which float32 meets; 3 is the least that x may be rounded to.
-  return (dense ? ggml.is_matrix(weights) && HasOnly(op, 2, 4) : AreExperts(op)) &&
-         WeightTypeOf(weights->type) && !ggml.is_empty(weights) && HasRows(weights) &&
+  return (dense ? ggml.is_matrix(weights) && HasOnly(op, 2, 4) : AreExperts(op)) && type &&
+         IsAheadOfGgml(*type) && !ggml.is_empty(weights) && HasRows(weights) &&
          (ggml.is_quantized(weights->type) || weights->ne[1] >= kLeastFloatOutputs) &&
          x->type == ggml.f32 && HasRows(x) && Setting<int32_t>(op, 1) == 0 &&
-         Setting<int32_t>(op, 2) == 0 && InputTypeOf(op) &&
-         IsAheadOfGgml(*WeightTypeOf(weights->type));
+         Setting<int32_t>(op, 2) == 0 && InputTypeOf(op);
 }
 
 std::optional<Linear> LinearAt(const GraphView& graph, size_t first) {
