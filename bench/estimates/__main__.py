@@ -50,7 +50,9 @@ def main(pattern: str) -> None:
     with ProcessPoolExecutor() as pool:
         for cases in pool.map(estimate, CPUS, [pattern] * len(CPUS)):
             for case, samples in cases.items():
-                print(json.dumps({"case": case, "seconds": samples}), flush=True)
+                print(
+                    json.dumps({"case": case, "cycles": samples, "by": "llvm-mca 19"}), flush=True
+                )
 
 
 if __name__ == "__main__":

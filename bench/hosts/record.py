@@ -11,6 +11,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import NamedTuple
 
 from bench.driver.machine import describe_machine
 from bench.driver.markdown import Row, paragraphs, ratio, tables
@@ -30,6 +31,20 @@ Samples = dict[str, list[float]]  # By variant: the peer's, ours, and perhaps ot
 _FIGURES = re.compile(r"(<!-- figures: (.*?)(?: over (.*?))? -->\n).*?(?=<!-- end -->)", re.DOTALL)
 
 
+class Case(NamedTuple):
+    name: str
+    samples: Samples  # In seconds or, from an estimator, in cycles.
+    estimator: str | None
+
+
+def read(output: str) -> list[Case]:
+    """From a program's lines: {"case", "seconds"} if timed, or {"case", "cycles", "by"}."""
+    return [
+        Case(line["case"], line["cycles" if "by" in line else "seconds"], line.get("by"))
+        for line in map(json.loads, output.splitlines())
+    ]
+
+
 def gain(theirs: Sequence[float], ours: Sequence[float]) -> float:
     """The median ratio within a round, which drift affects least."""
     return median(old / new for old, new in zip(theirs, ours, strict=True))
@@ -37,16 +52,18 @@ def gain(theirs: Sequence[float], ours: Sequence[float]) -> float:
 
 def save(host: str, output: str, root: Path, prefix: str = "") -> None:
     """Cases that did not run keep their samples."""
-    machine = "By llvm-mca 19" if host == "estimates" else describe_machine()
+    if not (ran := read(output)):
+        return
+    machine = f"By {ran[0].estimator}" if ran[0].estimator else describe_machine()
     if target := os.environ.get("FUSENORM_TARGET"):
         machine += f", held to {target}"
     name = "-".join(re.findall("[a-z0-9]+", machine.lower().replace("(virtual machine)", "")))
     path = root / f"bench/results/{host}/{name}.json"
     cases = json.loads(path.read_text())["cases"] if path.exists() else {}
-    for line in map(json.loads, output.splitlines()):
-        cases[prefix + line["case"]] = {
-            variant: [float(f"{each:.4g}") for each in seconds]
-            for variant, seconds in line["seconds"].items()
+    for case in ran:
+        cases[prefix + case.name] = {
+            variant: [float(f"{each:.4g}") for each in samples]
+            for variant, samples in case.samples.items()
         }
     lines = ",\n".join(f"{json.dumps(case)}: {json.dumps(each)}" for case, each in cases.items())
     path.parent.mkdir(parents=True, exist_ok=True)

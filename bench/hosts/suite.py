@@ -4,7 +4,6 @@ For each case a program prints {"case": NAME, "seconds": {VARIANT: [one sample a
 The first variant is the one without fusenorm.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -40,18 +39,17 @@ _NORMS_ALONE = {
 
 
 def rows(host: str, output: str) -> Iterator[Row]:
-    for line in map(json.loads, output.splitlines()):
-        first, *_ = line["seconds"].values()
-        for variant, seconds in line["seconds"].items():
+    for case in record.read(output):
+        first, *_ = case.samples.values()
+        for variant, samples in case.samples.items():
             if variant in (record.ERROR, record.SPILLS):
                 continue
-            gain = ratio(record.gain(first, seconds))
-            row = {"Host": host, "Case": line["case"], "Variant": variant}
-            if host == "estimates":
-                row["Cycles"] = f"{median(seconds):,.0f}"
+            row = {"Host": host, "Case": case.name, "Variant": variant}
+            if case.estimator:
+                row["Cycles"] = f"{median(samples):,.0f}"
             else:
-                row["Microseconds"] = microseconds(median(seconds))
-            yield row if seconds is first else row | {"Gain": gain}
+                row["Microseconds"] = microseconds(median(samples))
+            yield row if samples is first else row | {"Gain": ratio(record.gain(first, samples))}
 
 
 def time_host(host: str, pattern: str) -> str:

@@ -40,6 +40,15 @@ def test_a_partial_run_replaces_only_its_own_cases(tmp_path):
     ]
 
 
+def test_estimates_are_filed_under_their_estimator_and_an_empty_run_nowhere(tmp_path):
+    record.save("estimates", "", tmp_path)
+    line = {"case": "a, b", "cycles": {"ggml": [6], "ours": [2]}, "by": "tool 1"}
+    record.save("estimates", json.dumps(line), tmp_path)
+    (path,) = tmp_path.glob("bench/results/*/*")
+    assert path.name == "by-tool-1.json"
+    assert json.loads(path.read_text())["cases"] == {"a, b": line["cycles"]}
+
+
 def test_with_i8mm_the_plugin_takes_the_formats_that_are_estimated_ahead():
     cases = json.loads((ROOT / "bench/results/estimates/by-llvm-mca-19.json").read_text())["cases"]
 
