@@ -34,13 +34,27 @@ def warm_up(worker: Worker, variant: Variant, model: Model, work: Work) -> Row:
     return {"Error": f"{error:.0e}", "Version": version}
 
 
-def comparison_rows(case: str, best: dict[tuple[str, str], float]) -> Iterator[Row]:
-    """From each precision's and engine's rate. fusenorm meets 4-bit peers with its 8 bits."""
+def fastest(rates: dict[Variant, list[float]]) -> dict[tuple[str, str], Variant]:
+    """By precision and engine."""
+    best: dict[tuple[str, str], Variant] = {}
+    for variant in rates:
+        key = variant.precision, variant.engine
+        best[key] = max(best.get(key, variant), variant, key=lambda each: median(rates[each]))
+    return best
+
+
+def ours_against(precision: str) -> tuple[str, str]:
+    """fusenorm meets 4-bit peers with its 8 bits."""
+    return FLOAT if precision == FLOAT else EIGHT_BITS, "fusenorm"
+
+
+def comparison_rows(case: str, every: dict[Variant, list[float]]) -> Iterator[Row]:
+    best = {key: median(every[variant]) for key, variant in fastest(every).items()}
     for precision in (FLOAT, EIGHT_BITS, FOUR_BITS):
         rates = {engine: rate for (kind, engine), rate in best.items() if kind == precision}
         row = {"Tokens/s": case, "Weights": precision}
         row |= {engine: f"{rate:,.1f}" for engine, rate in rates.items()}
-        if ours := best.get((FLOAT if precision == FLOAT else EIGHT_BITS, "fusenorm")):
+        if ours := best.get(ours_against(precision)):
             if peers := [rate for engine, rate in rates.items() if engine != "fusenorm"]:
                 row["Over the fastest"] = ratio(ours / max(peers))
             if precision == EIGHT_BITS:
@@ -51,11 +65,9 @@ def comparison_rows(case: str, best: dict[tuple[str, str], float]) -> Iterator[R
 
 def samples(case: str, rates: dict[Variant, list[float]]) -> Iterator[str]:
     """As a host's: each peer at its fastest in each precision, and then fusenorm."""
-    slowest_first = sorted(rates, key=lambda variant: median(rates[variant]))
-    best = {(variant.engine, variant.precision): variant for variant in slowest_first}
+    best = fastest(rates)
     for engine, precision in itertools.product(ENGINES[1:], (FLOAT, EIGHT_BITS, FOUR_BITS)):
-        ours = best.get(("fusenorm", FLOAT if precision == FLOAT else EIGHT_BITS))
-        if ours and (peer := best.get((engine, precision))):
+        if (ours := best.get(ours_against(precision))) and (peer := best.get((precision, engine))):
             seconds = {each.name: [1 / rate for rate in rates[each]] for each in (peer, ours)}
             yield json.dumps({"case": f"{case}, {engine} {precision}", "seconds": seconds})
 
@@ -80,14 +92,10 @@ def speed_rows(model: Model, work: Work, options: Namespace) -> Iterator[Row]:
             share = worker.ask(work.request(profile=True))["norm_share"]
             checks[worker]["Norms' share"] = f"{share:.2%}"
 
+    by_variant = {variant: rates[worker] for worker, variant in variants.items()}
     if options.docs:
-        lines = samples(case, {variant: rates[worker] for worker, variant in variants.items()})
-        record.update_docs("models", "\n".join(lines), ROOT)
-    best: dict[tuple[str, str], float] = {}
-    for worker, variant in variants.items():
-        key = variant.precision, variant.engine
-        best[key] = max(best.get(key, 0), median(rates[worker]))
-    yield from comparison_rows(case, best)
+        record.update_docs("models", "\n".join(samples(case, by_variant)), ROOT)
+    yield from comparison_rows(case, by_variant)
     for worker in ours if reader else ():
         assert reader
         size = model.weight_bytes(variants[worker].weights)
