@@ -28,18 +28,23 @@ class Checkpoint(NamedTuple):
     tensors: dict[str, Tensor]
 
 
-@cache
-def pool(kind: gguf.GGMLQuantizationType, spread: float, run: int) -> NDArray[np.uint8]:
-    """Runs of normal values, which ggml has quantized."""
+def quantize(values: NDArray[np.float32], kind: gguf.GGMLQuantizationType) -> NDArray[np.uint8]:
+    """A matrix's blocks, from ggml, with each weight as important as any other."""
     ggml = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml-base.so")
     pointer, count = ctypes.c_void_p, ctypes.c_int64
     ggml.ggml_quantize_chunk.argtypes = (ctypes.c_int, *[pointer] * 2, *[count] * 3, pointer)
-    values = np.random.default_rng(0).normal(0, spread, (1024, run)).astype(np.float32)
-    importance = np.ones(run, np.float32)
-    runs = np.empty(gguf.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
-    addresses = values.ctypes.data, runs.ctypes.data
+    importance = np.ones(values.shape[1], np.float32)
+    blocks = np.empty(gguf.quant_shape_to_byte_shape(values.shape, kind), np.uint8)
+    addresses = values.ctypes.data, blocks.ctypes.data
     ggml.ggml_quantize_chunk(kind, *addresses, 0, *values.shape, importance.ctypes.data)
-    return runs
+    return blocks
+
+
+@cache
+def pool(kind: gguf.GGMLQuantizationType, spread: float, run: int) -> NDArray[np.uint8]:
+    """Quantized runs of normal values."""
+    values = np.random.default_rng(0).normal(0, spread, (1024, run))
+    return quantize(values.astype(np.float32), kind)
 
 
 def write(

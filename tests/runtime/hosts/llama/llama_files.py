@@ -1,6 +1,5 @@
 """GGUF files through llama.cpp's own converters, and runs of worker.py on them."""
 
-import ctypes
 import json
 import os
 import runpy
@@ -73,20 +72,13 @@ def in_one_format(source, kind):
     """Every matrix of the layers, with each weight as important as any other."""
     import gguf
 
-    ggml = ctypes.CDLL(f"{os.environ['LLAMA_BIN']}/libggml-base.so")
-    pointer, count = ctypes.c_void_p, ctypes.c_int64
-    ggml.ggml_quantize_chunk.argtypes = (ctypes.c_int, *[pointer] * 2, *[count] * 3, pointer)
+    from bench.hosts import random_gguf
 
     def quantize(tensor):
         if len(tensor.shape) == 1:
             return tensor.data, tensor.tensor_type
         to = gguf.GGMLQuantizationType[kind if tensor.name.startswith("blk.") else "Q8_0"]
-        values = gguf.dequantize(tensor.data, tensor.tensor_type)
-        blocks = np.empty(gguf.quant_shape_to_byte_shape(values.shape, to), np.uint8)
-        importance = np.ones(values.shape[1], np.float32)
-        addresses = values.ctypes.data, blocks.ctypes.data
-        ggml.ggml_quantize_chunk(to, *addresses, 0, *values.shape, importance.ctypes.data)
-        return blocks, to
+        return random_gguf.quantize(gguf.dequantize(tensor.data, tensor.tensor_type), to), to
 
     def make(path):
         reader, writer = gguf.GGUFReader(source), gguf.GGUFWriter(path, "llama")
