@@ -42,6 +42,15 @@ def pair(model, **options):
     return model, twin
 
 
+def stacks(runs):
+    """The tokens of each call that ran both layers."""
+    return [tokens for programs, tokens in runs if programs == 2]
+
+
+def dense(model):
+    return model.encoder.layer[1].output.dense
+
+
 def assert_match(ours, theirs, share=1e-5):
     assert (ours.shape, ours.stride()) == (theirs.shape, theirs.stride())
     assert (ours - theirs).abs().max() <= share * theirs.abs().max()
