@@ -56,9 +56,9 @@ FUSENORM_API const char* fusenorm_last_error(void);
 /* "major.minor.patch". */
 FUSENORM_API const char* fusenorm_version(void);
 
-/* Names the SIMD target in use: "avx512", "avx2", "neon" or "baseline". It is the CPU's best,
- * unless the environment variable FUSENORM_TARGET, read once, names another. If that one is unknown
- * or the CPU lacks it, this and every call that computes fail. */
+/* Names the SIMD target in use: "avx512", "avx_vnni", "avx2", "neon" or "baseline". It is the CPU's
+ * best, unless the environment variable FUSENORM_TARGET, read once, names another. If that one is
+ * unknown or the CPU lacks it, this and every call that computes fail. */
 FUSENORM_API fusenorm_status fusenorm_target(const char** name);
 
 /* Lists the targets compiled in, best first: the name at `index`, or null past the last.

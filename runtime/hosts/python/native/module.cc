@@ -37,7 +37,7 @@ void Bind(nb::module_& module) {
   module.attr("version") = fusenorm_version();
   module.def(
       "target", [] { return TargetName().data(); },
-      "The SIMD target in use: avx512, avx2, neon or baseline.");
+      "The SIMD target in use: avx512, avx_vnni, avx2, neon or baseline.");
   module.def(
       "set_num_threads", [](nb::handle n) { SetThreadLimit(ToSize("n", n)); }, nb::arg("n").none(),
       "Bounds the threads of every later call. 0, the default, means OMP_NUM_THREADS if that "
