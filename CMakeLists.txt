@@ -10,6 +10,7 @@ if(NOT PROJECT_IS_TOP_LEVEL AND host_version STREQUAL "")
 endif()
 
 option(FUSENORM_KERNELS_ONLY "Build fusenorm::kernels alone, which needs Highway only" OFF)
+option(FUSENORM_THIS_CPU_ONLY "Compile only the SIMD targets that this CPU has" OFF)
 option(FUSENORM_BUILD_CLI "Build the fusenorm command" ${PROJECT_IS_TOP_LEVEL})
 option(FUSENORM_BUILD_BENCH "Build the benchmarks" OFF)
 option(FUSENORM_BUILD_ONNXRUNTIME "Build the custom-op library for ONNX Runtime" OFF)

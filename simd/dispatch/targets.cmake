@@ -1,6 +1,8 @@
 # The one list of SIMD targets, and the function by which a kernel family takes its own from it.
 # C++ reads both from simd/dispatch/target_list.h, which is written from here.
 
+include(CheckCXXSourceRuns)
+
 # fusenorm_target(<name> [FEATURES ...] [IF <function>] HIGHWAY ...) adds a target below those before
 # it. The CPU needs each of FEATURES, as __builtin_cpu_supports names them, and the function, of cpu.h,
 # must return true. HIGHWAY are its definitions.
@@ -13,6 +15,15 @@ macro(fusenorm_target name)
   endforeach()
   if(target_${name}_IF)
     string(APPEND supported " && ${target_${name}_IF}()")
+  endif()
+  if(FUSENORM_THIS_CPU_ONLY)
+    set(CMAKE_REQUIRED_INCLUDES ${PROJECT_SOURCE_DIR})
+    check_cxx_source_runs("#include <simd/dispatch/cpu.cc>
+      int main() { using namespace fusenorm::simd; return !(${supported}); }" FUSENORM_RUNS_${name})
+    if(NOT FUSENORM_RUNS_${name})
+      list(APPEND left_out ${name})
+      set(supported false) # It stays in the list, so that its tests are reported as skipped.
+    endif()
   endif()
   string(APPEND target_list " X(${name}, ${supported})")
   set(target_${name}_BASE ${name})
@@ -30,6 +41,7 @@ macro(fusenorm_extension name)
 endmacro()
 
 set(extensions "")
+set(left_out "")
 set(FUSENORM_TARGETS "")
 set(target_list "#define FUSENORM_FOR_EACH_TARGET(X)")
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
@@ -60,7 +72,8 @@ function(fusenorm_kernel_family table)
   cmake_parse_arguments(arg "" "" "TARGETS;SOURCES;OPTIONS" ${ARGN})
   string(APPEND target_list "\n#define FUSENORM_TARGETS_OF_${table}(X)")
   foreach(target IN LISTS extensions FUSENORM_TARGETS)
-    if(NOT target IN_LIST arg_TARGETS AND NOT target STREQUAL baseline)
+    if((NOT target IN_LIST arg_TARGETS AND NOT target STREQUAL baseline)
+        OR target_${target}_BASE IN_LIST left_out)
       continue()
     endif()
     string(APPEND target_list
